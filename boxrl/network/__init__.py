@@ -1,0 +1,1 @@
+"""Models: the ONNX reader, the graph and its operators, and the runtime."""

@@ -1,0 +1,1 @@
+"""The primitive operators of the graph, a file for each family."""

@@ -1,0 +1,1 @@
+"""Searches. They only propose points; the gate decides."""

@@ -1,0 +1,1 @@
+"""Properties: one exact formula, its readers, and its split into cases."""
