@@ -1,0 +1,31 @@
+"""One model and one property that fit each other."""
+
+from collections.abc import Iterator, Sequence
+
+from boxrl.deadline import Deadline
+from boxrl.errors import BoxRLError
+from boxrl.network.model import Model
+from boxrl.network.ports import Port
+from boxrl.spec.cases import Cases
+from boxrl.spec.formula import Property
+from boxrl.spec.split import split_cases
+
+
+class Problem:
+    def __init__(self, model: Model, prop: Property) -> None:
+        _require_size(prop.source, prop.input_count, model.source, model.inputs, "input")
+        _require_size(prop.source, prop.output_count, model.source, model.outputs, "output")
+        self.model = model
+        self.prop = prop
+
+    def cases(self, deadline: Deadline | None = None) -> Iterator[Cases]:
+        return split_cases(self.prop, self.model.inputs, deadline=deadline)
+
+
+def _require_size(prop: str, declared: int, model: str, ports: Sequence[Port], kind: str) -> None:
+    size = sum(port.size for port in ports)
+    if declared != size:
+        tensors = ", ".join(f"{port.name!r} {list(port.shape)}" for port in ports)
+        raise BoxRLError(
+            f"{prop}: declares {declared} {kind}{'s' * (declared != 1)}, but {model} has {size} ({tensors})"
+        )
