@@ -1,0 +1,1 @@
+"""The one ONNX reader: it lowers a saved model to a graph of primitive operators."""

@@ -1,0 +1,195 @@
+"""A user's model: its ports, its exact replay, a fast batched form, and its graph."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from boxrl.arrays import Array, Shape
+from boxrl.errors import BoxRLError, Unsupported
+from boxrl.network.agreement import agrees, spread_rows
+from boxrl.network.replay import ONNXRUNTIME, Replayer
+from boxrl.network.saved import Saved, Source, read_saved
+
+if TYPE_CHECKING:
+    from boxrl.network.graph import Graph, Node
+    from boxrl.network.lowering.reader import Lowered
+
+CHUNK_ELEMENTS = 2**22  # a chunk of points holds about this many numbers, over all of the graph's nodes
+MAX_CHUNK_POINTS = 4096
+
+_MULTIPLIES_PER_MICROSECOND = 30_000
+_ELEMENTS_PER_MICROSECOND = 4_000
+_CALL_MICROSECONDS = 12
+
+T = TypeVar("T")
+Batched = Callable[[Array], Array]
+
+
+def load_model(source: Source) -> "Model":
+    """Read an ONNX model from a path (plain or gzipped), bytes or an `onnx.ModelProto`."""
+    return Model(read_saved(source))
+
+
+class Model:
+    """Points are flat float64 vectors that join all inputs in order, and likewise outputs."""
+
+    def __init__(self, saved: Saved, input_shapes: Mapping[str, Shape] | None = None) -> None:
+        self._replayer = Replayer(saved, input_shapes or {})
+        self.saved = self._replayer.saved
+        self.source = saved.name
+        self.replayer = self._replayer.engine
+        self.inputs, self.outputs = self._replayer.inputs, self._replayer.outputs
+        self.input_count = sum(port.size for port in self.inputs)
+        self.output_count = sum(port.size for port in self.outputs)
+        self._lock = threading.RLock()
+        self._made: dict[object, Any] = {}
+        self._refusals: dict[str, str] = {}  # why each batched form cannot be used
+        self._trusted: set[str] = set()
+
+    def replay(self, x: Array) -> Array:
+        """The unmodified model's outputs at one point, rounded to the inputs' types. NaN where it fails."""
+        return self._replayer(np.asarray(x))
+
+    def evaluate(self, points: Array, threads: int = 1) -> Array:
+        """The outputs at each row of `points`, fast. They may differ from `replay` by rounding."""
+        if len(points):
+            for form in ("graph", "freed"):
+                if (outputs := self._evaluate_as(form, points, threads)) is not None:
+                    return outputs
+        return np.array([self.replay(x) for x in points]).reshape(len(points), self.output_count)
+
+    @property
+    def digest(self) -> str:
+        """A hash of the content, external weights included, and of the inputs' shapes."""
+        return self._once("digest", self._hash)
+
+    @property
+    def graph(self) -> "Graph":
+        """The model in primitive operators, from one flat input to one flat output. Raises Unsupported."""
+        return self._lowered().graph
+
+    @property
+    def tensors(self) -> "Mapping[str, Node]":
+        """The node of each named tensor that depends on the input, in its own shape. Raises Unsupported."""
+        return self._lowered().tensors
+
+    def check_graph(self, points: Array) -> None:
+        """Raise Unsupported unless the graph matches `replay` at a few of `points`. Provers call this first."""
+        self._evaluate_as("graph", points[spread_rows(points)], 1, check=True)
+        self._lowered()
+
+    @property
+    def cost(self) -> float:
+        """Estimated microseconds for one point of a batch, on one core."""
+        try:
+            multiplies, elements = self._lowered().work
+        except Unsupported:
+            # Without shapes, guess that each stored byte is used a few times.
+            return _CALL_MICROSECONDS + len(self.saved.data) / _ELEMENTS_PER_MICROSECOND
+        return multiplies / _MULTIPLIES_PER_MICROSECOND + elements / _ELEMENTS_PER_MICROSECOND
+
+    def with_input_shapes(self, shapes: Sequence[Shape]) -> "Model":
+        """The same model with these sizes on its dynamic axes: one shape for each input."""
+        if len(shapes) != len(self.inputs):
+            raise BoxRLError(f"{self.source}: the model has {len(self.inputs)} inputs, not {len(shapes)}")
+        wanted = {port.name: tuple(shape) for port, shape in zip(self.inputs, shapes, strict=True)}
+        if wanted == self._input_shapes():
+            return self
+        return self._once(tuple(wanted.items()), lambda: Model(self.saved, wanted))
+
+    def with_outputs(self, names: Sequence[str]) -> "Model":
+        """The model with exactly these tensors as its outputs, hidden ones included."""
+        if list(names) == [port.name for port in self.outputs]:
+            return self
+        return self._once(
+            ("outputs", *names), lambda: Model(self.saved.exposing(names), self._input_shapes())
+        )
+
+    def _input_shapes(self) -> dict[str, Shape]:
+        return {port.name: port.shape for port in self.inputs}
+
+    def _once(self, key: object, make: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._made:
+                self._made[key] = make()
+            made: T = self._made[key]
+            return made
+
+    def _hash(self) -> str:
+        import hashlib
+
+        content = hashlib.sha256(self.saved.data)
+        content.update(repr([port.shape for port in self.inputs]).encode())
+        return content.hexdigest()
+
+    def _lowered(self) -> "Lowered":
+        if "graph" not in self._refusals:
+            from boxrl.network.lowering.reader import lower
+
+            try:
+                return self._once("lowered", lambda: lower(self.saved.parse(), self.inputs, self.outputs))
+            except Unsupported as error:
+                self._refusals["graph"] = str(error)
+        raise Unsupported(self._refusals["graph"])
+
+    def _evaluate_as(self, form: str, points: Array, threads: int, check: bool = False) -> "Array | None":
+        """The outputs by one batched form, or None if it does not serve."""
+        if form in self._refusals:
+            return None
+        try:
+            run, chunk = self._once((form, threads), lambda: self._open(form, threads))
+            outputs = np.empty((len(points), self.output_count))
+            with np.errstate(all="ignore"):
+                for start in range(0, len(points), chunk):
+                    outputs[start : start + chunk] = run(points[start : start + chunk])
+        except MemoryError:
+            raise
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            # A form that has worked can still fail on some points, as the model itself can.
+            if check or form not in self._trusted:
+                self._refusals.setdefault(form, f"its {form} form does not run: {error}")
+            return None
+        if check or form not in self._trusted:
+            rows = spread_rows(points)
+            if not self._agrees(form, points[rows], outputs[rows]):
+                self._refusals[form] = f"its {form} form gives other outputs than {self.replayer}"
+                return None
+            # Equal points cannot show that a batch mixes its rows.
+            if (points[rows] != points[0]).any():
+                self._trusted.add(form)
+        return outputs
+
+    def _open(self, form: str, threads: int) -> tuple[Batched, int]:
+        """A batched form, and how many points to give it at once."""
+        if form == "graph":
+            lowered = self._lowered()
+            from boxrl.network.emit import Program
+
+            program = Program(lowered.graph, threads)
+            return (lambda points: program.run(points)[0]), _chunk(lowered.work.elements)
+        if self.replayer != ONNXRUNTIME:
+            raise Unsupported("onnxruntime cannot run the model")
+        from boxrl.network.batched import FreedBatch
+
+        # Hidden sizes are unknown here; convolutions widen an image many times over.
+        elements = 64 * self.input_count + self.output_count + len(self.saved.data) // 256
+        return FreedBatch(self.saved, self.inputs, threads), _chunk(elements)
+
+    def _agrees(self, form: str, points: Array, outputs: Array) -> bool:
+        dtypes = {port.dtype for port in self.inputs + self.outputs}
+        precise = None
+        if form == "graph":
+            graph = self._once("lowered", self._lowered).graph
+            dtypes |= {node.dtype for node in graph.nodes}
+
+            def precise(x: Array) -> Array:
+                return graph.trace(x.astype(np.float64))[graph.outputs[0]]
+
+        epsilon = max(float(np.finfo(dtype if dtype.kind == "f" else np.float64).eps) for dtype in dtypes)
+        return agrees(points, outputs, self.replay, epsilon, precise)
+
+
+def _chunk(elements: int) -> int:
+    return max(1, min(MAX_CHUNK_POINTS, CHUNK_ELEMENTS // elements))
