@@ -1,0 +1,111 @@
+"""Input boxes as a search sees them: only the inputs that vary, and only values that their types have."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from boxrl.arrays import Array, DType
+from boxrl.network.ports import Port
+
+# A side longer than this is searched by orders of magnitude, as if it had no end.
+ENDLESS = 1e12
+
+
+def type_range(dtype: DType) -> tuple[float, float]:
+    if dtype.kind == "b":
+        return 0.0, 1.0
+    if dtype.kind == "f":
+        largest = min(float(np.finfo(dtype).max), 1e300)  # so that a width is finite too
+        return -largest, largest
+    limits = np.iinfo(dtype)
+    return max(limits.min, -(2.0**53)), min(limits.max, 2.0**53)
+
+
+class Region:
+    """B boxes. A point is a box's number and a row of the free inputs, those that vary in some box."""
+
+    def __init__(self, ports: Sequence[Port], lower: Array, upper: Array) -> None:
+        types, sizes = [np.dtype(port.dtype) for port in ports], [port.size for port in ports]
+        narrow = all(dtype.kind == "f" and dtype.itemsize <= 4 for dtype in types)
+        self.dtype: DType = np.dtype(np.float32 if narrow else np.float64)
+        self.resolution = max((float(np.finfo(t).eps) for t in types if t.kind == "f"), default=2.0**-23)
+        least, most = np.repeat([type_range(dtype) for dtype in types], sizes, axis=0).T
+        lower, upper = np.maximum(lower, least), np.minimum(upper, most)
+        self.usable: Array = (lower <= upper).all(axis=1)
+        lower, upper = (np.where(self.usable[:, None], side, 0.0) for side in (lower, upper))
+        self.inputs: int = lower.shape[1]
+        self.free = np.flatnonzero((lower < upper).any(axis=0))
+        self.size = len(self.free)
+        self._pinned = lower.astype(self.dtype)
+        self.lower, self.upper = self._pinned[:, self.free], upper[:, self.free].astype(self.dtype)
+        width = (upper - lower)[:, self.free]
+        self._endless = width > ENDLESS
+        self._has_endless = bool(self._endless.any())
+        self.width: Array = np.minimum(width, ENDLESS).astype(self.dtype)
+        owner = np.repeat(np.arange(len(types)), sizes)[self.free]
+        self.types = [(np.flatnonzero(owner == number), dtype) for number, dtype in enumerate(types)]
+        self._coarser = [(at, dtype) for at, dtype in self.types if dtype != self.dtype and len(at)]
+        self.is_integer: Array = np.array([dtype.kind != "f" for dtype in types])[owner]
+
+    def limits(self, boxes: Array) -> tuple[Array, Array]:
+        return _rows(self.lower, boxes), _rows(self.upper, boxes)
+
+    def span(self, boxes: Array, points: Array) -> Array:
+        """The length, for each coordinate, against which a move from these points is measured."""
+        width = _rows(self.width, boxes)
+        if self._has_endless:
+            return np.where(_rows(self._endless, boxes), np.maximum(np.abs(points), 1), width)
+        return width
+
+    def place(self, boxes: Array, unit: Array) -> Array:
+        """Map points of the unit cube into the boxes. 0 and 1 give the limits exactly."""
+        lower, upper = self.limits(boxes)
+        unit = unit.astype(self.dtype, copy=False)
+        points = lower * (1 - unit) + upper * unit
+        if self._has_endless:
+            signed = np.where(lower >= 0, unit, np.where(upper <= 0, unit - 1, 2 * unit - 1))
+            stretched = np.clip(0, lower, upper) + np.sinh(signed / (1 - np.abs(signed)))
+            points = np.where(_rows(self._endless, boxes), stretched, points)
+        return self.snap(boxes, points)
+
+    def clip(self, boxes: Array, points: Array) -> Array:
+        """Move points into their boxes. A NaN goes to the lower limit."""
+        lower, upper = self.limits(boxes)
+        inside: Array = np.fmax(points.astype(self.dtype, copy=False), lower)
+        return np.minimum(inside, upper, out=inside)  # type: ignore[no-any-return]
+
+    def snap(self, boxes: Array, points: Array) -> Array:
+        """The nearest points of the boxes that the inputs' types can hold."""
+        points = self.clip(boxes, points)
+        for columns, dtype in self._coarser:
+            part = points[:, columns]
+            points[:, columns] = part.astype(dtype) if dtype.kind == "f" else np.rint(part)
+        return points
+
+    def expand(self, boxes: Array, points: Array) -> Array:
+        """Whole inputs, the pinned ones included."""
+        if self.size == self.inputs:
+            return points
+        whole: Array = self._pinned[boxes]
+        whole[:, self.free] = points
+        return whole
+
+    def restrict(self, whole: Array) -> Array:
+        """The free columns of whole inputs, or of gradients with respect to them."""
+        return whole if self.size == self.inputs else whole[:, self.free]
+
+    def locate(self, whole: Array) -> tuple[Array, Array]:
+        """The nearest box of each whole input, and the nearest point in it."""
+        boxes = np.zeros(len(whole), int)
+        if len(self.usable) > 1:
+            top = self._pinned.copy()
+            top[:, self.free] = self.upper
+            for number, point in enumerate(whole):
+                distance = np.abs(np.clip(point, self._pinned, top) - point).sum(axis=1)
+                boxes[number] = np.argmin(np.where(self.usable, distance, np.inf))
+        return boxes, self.snap(boxes, self.restrict(whole))
+
+
+def _rows(table: Array, boxes: Array) -> Array:
+    """A row for each box, or one that broadcasts."""
+    return table if len(table) == 1 else table[boxes]
