@@ -1,1 +1,40 @@
 """Find a counterexample to a neural network's safety property, or prove that none exists."""
+
+from boxrl.version import __version__
+
+TYPE_CHECKING = False  # importing `typing` would cost the command line milliseconds
+if TYPE_CHECKING:
+    from boxrl.api import Network, bounds, check, estimate, load
+    from boxrl.errors import BoxRLError
+    from boxrl.result import Estimate, OutputBounds, OutputRange, Point, Result, Verdict
+
+__all__ = [
+    "BoxRLError",
+    "Estimate",
+    "Network",
+    "OutputBounds",
+    "OutputRange",
+    "Point",
+    "Result",
+    "Verdict",
+    "__version__",
+    "bounds",
+    "check",
+    "estimate",
+    "load",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Import each public name on first use, so that `import boxrl` costs nothing."""
+    if name in __all__:
+        from importlib import import_module
+
+        for home in ("errors", "result", "api"):
+            if hasattr(module := import_module(f"boxrl.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'boxrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from boxrl.cli.main import run
+
+run()

@@ -1,0 +1,159 @@
+"""The Python interface. Each flag of the command line is a keyword here."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from boxrl.errors import BoxRLError
+from boxrl.network.ports import Port
+from boxrl.options import Sampler
+from boxrl.request import Request, checked_options
+from boxrl.result import Estimate, OutputBounds, Result
+from boxrl.saving import answer_files, require_writable, write_file
+from boxrl.sources import ModelSource, PropertySource, open_model
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+NetworkSource: TypeAlias = "ModelSource | Network"
+Corner: TypeAlias = "ArrayLike | Mapping[str, ArrayLike]"
+Target: TypeAlias = "str | os.PathLike[str] | None"
+
+
+class Network:
+    """A loaded model, for asking many questions. Its methods take the keywords of the functions."""
+
+    def __init__(self, source: NetworkSource) -> None:
+        self._model = open_model(_source(source))
+        self.inputs: tuple[Port, ...] = tuple(self._model.inputs)
+        self.outputs: tuple[Port, ...] = tuple(self._model.outputs)
+
+    def check(self, prop: PropertySource, **keywords: Any) -> Result:
+        return check(self, prop, **keywords)
+
+    def bounds(self, prop: "PropertySource | None" = None, **keywords: Any) -> OutputBounds:
+        return bounds(self, prop, **keywords)
+
+    def estimate(self, prop: PropertySource, **keywords: Any) -> Estimate:
+        return estimate(self, prop, **keywords)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{port.name}: {port.dtype}{list(port.shape)}" for port in ports)
+            for ports in (self.inputs, self.outputs)
+        )
+        return f"<Network ({inputs}) -> ({outputs})>"
+
+
+def load(network: NetworkSource) -> Network:
+    """Read an ONNX model from a path, from bytes or from an `onnx.ModelProto`."""
+    return Network(network)
+
+
+def check(
+    network: NetworkSource,
+    prop: PropertySource,
+    *,
+    timeout: float = 60.0,
+    seed: int = 0,
+    jobs: int | None = None,
+    count: int = 1,
+    sampler: Sampler = "mdu",
+    search: bool = True,
+    proof: bool = True,
+    cache: bool = True,
+    no_search: bool = False,
+    no_proof: bool = False,
+    no_cache: bool = False,
+    result: Target = None,
+    save_violation: Target = None,
+) -> Result:
+    """Find a counterexample to the property, prove that there is none, or say why neither was possible.
+
+    `prop` is a VNN-LIB file's path, or its content as bytes. `no_cache=True` spells `cache=False` as the flag
+    does, and likewise for the search and the proof. Bad input raises `BoxRLError`.
+    """
+    search, proof = search and not no_search, proof and not no_proof
+    options = checked_options(
+        timeout=timeout, seed=seed, jobs=jobs, count=count, sampler=sampler, search=search, proof=proof
+    )
+    request = Request(options, cache=cache and not no_cache)
+    targets = _targets(result, save_violation, [network, prop])
+    from boxrl import checking
+
+    answer = checking.check(_source(network), prop, request)
+    _save(answer, *targets)
+    return answer
+
+
+def estimate(
+    network: NetworkSource,
+    prop: PropertySource,
+    *,
+    samples: int | None = None,
+    sampler: Sampler = "mdu",
+    timeout: float = 60.0,
+    seed: int = 0,
+    jobs: int | None = None,
+    cache: bool = True,
+    no_cache: bool = False,
+    result: Target = None,
+    save_violation: Target = None,
+) -> Estimate:
+    """Judge the property from sampled extrema, as BoxRL-NNV does. Its `likely-holds` is no proof.
+
+    `samples` defaults to 20 for each input.
+    """
+    options = checked_options(timeout=timeout, seed=seed, jobs=jobs, sampler=sampler)
+    request = Request(options, cache=cache and not no_cache)
+    targets = _targets(result, save_violation, [network, prop])
+    from boxrl import estimating
+
+    answer = estimating.estimate(_source(network), prop, request, samples)
+    _save(answer, *targets)
+    return answer
+
+
+def bounds(
+    network: NetworkSource,
+    prop: "PropertySource | None" = None,
+    *,
+    lower: "Corner | None" = None,
+    upper: "Corner | None" = None,
+    tolerance: float = 0.01,
+    sampler: Sampler = "mdu",
+    timeout: float = 60.0,
+    seed: int = 0,
+    jobs: int | None = None,
+    cache: bool = True,
+    no_cache: bool = False,
+) -> OutputBounds:
+    """Each output's range over the property's input region, or over the box from `lower` to `upper`.
+
+    A corner is a number, an array, or a dict of either by input name. Work ends when each certified range
+    exceeds the attained one by at most `tolerance` times its width, or at the timeout.
+    """
+    options = checked_options(timeout=timeout, seed=seed, jobs=jobs, sampler=sampler)
+    request = Request(options, cache=cache and not no_cache)
+    if not ((prop is None) == (lower is not None) == (upper is not None)):
+        raise BoxRLError("bounds needs either a property, or both lower= and upper=")
+    from boxrl import bounding
+
+    region = bounding.Box(lower, upper) if prop is None else prop
+    return bounding.bounds(_source(network), region, request, tolerance)
+
+
+def _source(network: NetworkSource) -> ModelSource:
+    return network._model if isinstance(network, Network) else network
+
+
+def _targets(result: Target, violation: Target, sources: list[object]) -> list[str | None]:
+    paths = [None if target is None else os.fspath(target) for target in (result, violation)]
+    if paths != [None, None]:
+        require_writable(paths, sources)
+    return paths
+
+
+def _save(answer: Result | Estimate, result: str | None, violation: str | None) -> None:
+    for path, data in answer_files(answer, result, violation).items():
+        write_file(path, data)

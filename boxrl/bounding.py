@@ -1,0 +1,108 @@
+"""Each output's range over a region: attained from inside, certified from outside."""
+
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from boxrl.arrays import Array
+from boxrl.errors import BoxRLError, OutOfTime
+from boxrl.memory import Memory
+from boxrl.network.model import Model
+from boxrl.network.ports import Port, unflatten
+from boxrl.problem import Problem
+from boxrl.ranges import Ranges, output_ranges
+from boxrl.request import Request, positive_number
+from boxrl.result import OutputBounds, OutputRange
+from boxrl.sources import ModelSource, PropertySource, open_model, open_property, pose
+from boxrl.spec.formula import Bounds, Property
+
+
+class Box(NamedTuple):
+    """Each corner is a number, an array, or a dict of either by input name."""
+
+    lower: Any
+    upper: Any
+
+
+def bounds(
+    network: ModelSource, region: "PropertySource | Box", request: Request, tolerance: float
+) -> OutputBounds:
+    tolerance = positive_number("tolerance", tolerance) if tolerance != 0 else 0.0
+    model = open_model(network)
+    try:
+        if isinstance(region, Box):
+            problem = Problem(model, _box_property(model, region))
+        else:
+            problem = pose(model, open_property(region), request.deadline)
+        ranges = _ranges(problem, request, tolerance)
+        outputs = [_output(model, ranges, position) for position in range(model.output_count)]
+        reason = ranges.reason
+    except OutOfTime:
+        outputs = [OutputRange(f"Y_{position}", None, None, None) for position in range(model.output_count)]
+        reason = "time ran out before any point was tried"
+    return OutputBounds(tuple(outputs), reason, request.seconds, request.options.seed)
+
+
+def _ranges(problem: Problem, request: Request, tolerance: float) -> Ranges:
+    memory = Memory(problem, request) if request.cache else None
+    starts = memory.extrema() if memory else None
+    ranges = output_ranges(problem, request.options, request.deadline, tolerance, starts)
+    if memory:
+        memory.keep_extrema(ranges.attained_at[np.isfinite(ranges.attained)])
+    return ranges
+
+
+def _output(model: Model, ranges: Ranges, position: int) -> OutputRange:
+    attained, certified = (
+        (float(ends[0]), float(ends[1])) if np.isfinite(ends).all() else None
+        for ends in (ranges.attained[position], ranges.certified[position])
+    )
+    least, greatest = ranges.attained_at[position]
+    inputs = (unflatten(model.inputs, least), unflatten(model.inputs, greatest)) if attained else None
+    return OutputRange(f"Y_{position}", attained, inputs, certified)
+
+
+def _box_property(model: Model, box: Box) -> Property:
+    lower, upper = _corner("lower", box.lower, model.inputs), _corner("upper", box.upper, model.inputs)
+    if len(crossed := np.flatnonzero((lower > upper) | (lower == np.inf) | (upper == -np.inf))):
+        first = crossed[0]
+        raise BoxRLError(f"the box is empty: X_{first} runs from {lower[first]} to {upper[first]}")
+    ends = np.concatenate([lower, upper])
+    given = np.flatnonzero(np.isfinite(ends))
+    is_upper, positions = np.divmod(given, model.input_count)
+    values = ends[given]
+    formula = Bounds(
+        positions,
+        is_upper.astype(bool),
+        np.zeros(len(given), bool),
+        values,
+        lambda: [Fraction(value) for value in values.tolist()],
+    )
+    return Property(formula, model.input_count, model.output_count, "the box")
+
+
+def _corner(side: str, given: Any, ports: Sequence[Port]) -> Array:
+    if not isinstance(given, Mapping):
+        flat = (sum(port.size for port in ports),)
+        return _spread(side, given, ports[0].shape if len(ports) == 1 else flat)
+    if set(given) != set(names := [port.name for port in ports]):
+        raise BoxRLError(f"{side} names the inputs {list(given)}, but the model's are {names}")
+    return np.concatenate([_spread(f"{side}[{port.name!r}]", given[port.name], port.shape) for port in ports])
+
+
+def _spread(label: str, given: Any, shape: tuple[int, ...]) -> Array:
+    """`given` as a flat array: it either broadcasts to `shape`, or is flat already."""
+    try:
+        values = np.asarray(given, np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise BoxRLError(f"{label} is not an array of numbers: {error}") from None
+    if np.isnan(values).any():
+        raise BoxRLError(f"{label} holds NaN")
+    try:
+        return values if values.shape == (np.prod(shape),) else np.broadcast_to(values, shape).ravel()
+    except ValueError:
+        raise BoxRLError(
+            f"{label} has the shape {list(values.shape)}, but the input has {list(shape)}"
+        ) from None

@@ -1,0 +1,77 @@
+"""The main job: from a network and a property, past the cache and through the schedule, to a result."""
+
+from boxrl.arrays import Array
+from boxrl.errors import OutOfTime
+from boxrl.problem import Problem
+from boxrl.request import Request
+from boxrl.result import Result, Verdict
+from boxrl.schedule import Outcome, decide
+from boxrl.sources import (
+    ModelSource,
+    PropertySource,
+    explanation,
+    named_point,
+    open_model,
+    open_property,
+    pose,
+)
+from boxrl.witness import representable
+
+
+def check(
+    network: ModelSource,
+    prop: PropertySource,
+    request: Request,
+    *,
+    explain: bool = True,
+    worth_storing: float = 0.0,
+) -> Result:
+    """Answer the question. An answer found in under `worth_storing` seconds stays out of the cache."""
+    try:
+        result = _answer(network, prop, request, explain, worth_storing)
+    except OutOfTime:
+        result = Result(Verdict.UNKNOWN, reason="time ran out while reading the files", timed_out=True)
+    return result._replace(seconds=request.seconds, seed=request.options.seed)
+
+
+def _answer(
+    network: ModelSource, prop: PropertySource, request: Request, explain: bool, worth_storing: float
+) -> Result:
+    text = open_property(prop)
+    problem = pose(open_model(network), text, request.deadline)
+    if not request.cache:
+        outcome = decide(problem, request.options, request.deadline, progress=request.progress)
+        return _result(problem, outcome, explain)
+
+    from boxrl.memory import Memory
+
+    memory = Memory(problem, request)
+    if recalled := memory.answer(text.data):
+        return _result(problem, recalled, explain)._replace(cached=True)
+    before = request.seconds
+    outcome = decide(problem, request.options, request.deadline, memory.extrema(), request.progress)
+    if request.seconds - before >= worth_storing:
+        memory.keep(text.data, outcome)
+    return _result(problem, outcome, explain)
+
+
+def _result(problem: Problem, outcome: Outcome, explain: bool) -> Result:
+    model = problem.model
+    found = [(witness.x, witness.y) for witness in outcome.witnesses]
+    if bool(found) != (outcome.verdict == Verdict.VIOLATED):
+        raise AssertionError(f"the verdict {outcome.verdict} came with {len(found)} witnesses")
+    missed: list[tuple[Array, Array]] = []
+    if explain and outcome.verdict == Verdict.UNKNOWN and outcome.closest is not None:
+        x = representable(model.inputs, outcome.closest)
+        missed.append((x, model.replay(x)))
+    return Result(
+        outcome.verdict,
+        outcome.method,
+        outcome.reason,
+        counterexamples=tuple(named_point(model, x, y) for x, y in found),
+        closest=named_point(model, *missed[0]) if missed else None,
+        explanation=explanation(problem, *(found + missed)[0]) if explain and found + missed else (),
+        replayer=model.replayer if found else None,
+        proved_share=float(outcome.proved_share),
+        timed_out=outcome.timed_out,
+    )

@@ -1,0 +1,48 @@
+"""Each output's range over the property's input region: attained inside, certified outside."""
+
+from argparse import ArgumentParser, Namespace
+
+from boxrl.cli import shared
+from boxrl.cli.reply import Reply
+from boxrl.cli.text import interval, table, tensor_lines
+from boxrl.request import Request
+from boxrl.result import OutputBounds
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    shared.add_question(parser)
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=0.01,
+        metavar="T",
+        help="stop when each gap is at most T times the attained width (default 0.01)",
+    )
+
+
+def run(arguments: Namespace, started: float) -> Reply:
+    def work(request: Request) -> Reply:
+        from boxrl.bounding import bounds
+
+        return reply(bounds(arguments.network, arguments.prop, request, arguments.tolerance))
+
+    def overdue(request: Request) -> Reply:
+        return reply(OutputBounds((), shared.OVERDUE, request.seconds, request.options.seed))
+
+    def reply(answer: OutputBounds) -> Reply:
+        lines = [shared.json_text(answer.to_dict())] if arguments.json else _text(answer, arguments)
+        return Reply(0, "\n".join(lines) + "\n")
+
+    return shared.ask(arguments, started, work, overdue)
+
+
+def _text(answer: OutputBounds, arguments: Namespace) -> list[str]:
+    rows = [(o.name, interval(o.attained), interval(o.certified, outward=True)) for o in answer.outputs]
+    lines = table([("output", "attained", "certified"), *rows])
+    if arguments.verbose:
+        for output in answer.outputs:
+            for end, inputs in zip(("least", "greatest"), output.attained_at or (), strict=False):
+                lines += [f"{output.name} is {end} at {line}" for line in tensor_lines("X", inputs, True)]
+    if not arguments.quiet:
+        lines.append(f"{answer.reason} ({answer.seconds:.2f} s)".lstrip())
+    return lines
