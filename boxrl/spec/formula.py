@@ -1,13 +1,17 @@
 """The formula that every property language is read into. It describes the *bad* set, exactly.
 
-There is no negation node: readers push negations down to the comparisons.
+There is no negation node: readers push negations down to the comparisons. Nodes may be shared and
+nesting may be deep, so walk a formula with `boxrl.spec.walk.walk`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple, TypeAlias
 
-from boxrl.arrays import Array
+from boxrl.arrays import Array, Shape
+
+_MOST_PARTS_LIFTED = 64  # lifting longer lists out of a deep nest would take quadratic time
 
 
 class Variable(NamedTuple):
@@ -22,32 +26,107 @@ Polynomial: TypeAlias = Mapping[Monomial, Fraction]
 Relation: TypeAlias = Literal["<=", "<", "==", "!="]
 
 
+class Operation(NamedTuple):
+    """`+`, `*` or `-` applied from left to right; `-` negates a lone operand."""
+
+    operator: str
+    operands: "tuple[Term, ...]"
+
+
+Term: TypeAlias = Variable | Fraction | Operation
+
+
 class Comparison(NamedTuple):
     """polynomial RELATION 0."""
 
     polynomial: Polynomial
     relation: Relation
+    # Left and right of RELATION, where the language also evaluates them in the variables' own type.
+    written: tuple[Term, Term] | None = None
 
 
 class Bounds(NamedTuple):
-    """A conjunction of bounds, each between one input and a number, as parallel arrays."""
+    """A conjunction of bounds, each between one input and a number, as parallel arrays.
+
+    The gate rounds each number to its input's float type first.
+    """
 
     positions: Array
     is_upper: Array
     is_strict: Array
     values: Array  # the nearest float64 to each number
     exact_values: Callable[[], Sequence[Fraction]]  # lazy: a file may hold millions
+    is_exact: "Array | None" = None  # true only where `values` is the number itself; None if not known
 
 
-class And(NamedTuple):
-    parts: "tuple[Formula, ...]"
+class _Junction:
+    __slots__ = __match_args__ = ("parts",)
+
+    def __init__(self, parts: "tuple[Formula, ...]") -> None:
+        self.parts = parts
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.parts!r})"
 
 
-class Or(NamedTuple):
-    parts: "tuple[Formula, ...]"
+class And(_Junction):
+    __slots__ = ()
 
 
+class Or(_Junction):
+    __slots__ = ()
+
+
+Atom: TypeAlias = Comparison | Bounds
 Formula: TypeAlias = Comparison | Bounds | And | Or
+TRUE, FALSE = And(()), Or(())
+
+
+def all_of(parts: Iterable[Formula]) -> Formula:
+    return _join(parts, And, FALSE)
+
+
+def any_of(parts: Iterable[Formula]) -> Formula:
+    return _join(parts, Or, TRUE)
+
+
+def _join(parts: Iterable[Formula], kind: type[And] | type[Or], decisive: Formula) -> Formula:
+    distinct: dict[int, Formula] = {}
+    for part in parts:
+        if part is decisive:
+            return decisive
+        if isinstance(part, kind) and len(part.parts) <= _MOST_PARTS_LIFTED:
+            distinct.update((id(inner), inner) for inner in part.parts)
+        else:
+            distinct[id(part)] = part
+    if not distinct:
+        return TRUE if kind is And else FALSE
+    joined = tuple(distinct.values())
+    return joined[0] if len(joined) == 1 else kind(joined)
+
+
+class DeclaredTensor(NamedTuple):
+    name: str
+    element_type: str  # the word as declared, such as "float32" or "Real"
+    shape: Shape
+    onnx_name: str = ""  # hidden tensors only
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class DeclaredNetwork(NamedTuple):
+    name: str
+    inputs: tuple[DeclaredTensor, ...]
+    hidden: tuple[DeclaredTensor, ...]
+    outputs: tuple[DeclaredTensor, ...]
+    equal_to: str = ""
+    isomorphic_to: str = ""
+
+
+# How written terms are evaluated: in their variables' type, over the reals, or both ways.
+Semantics: TypeAlias = Literal["both", "typed", "exact"]
 
 
 class Property(NamedTuple):
@@ -55,3 +134,23 @@ class Property(NamedTuple):
     input_count: int
     output_count: int
     source: str  # how messages name it
+    networks: tuple[DeclaredNetwork, ...] = ()  # VNN-LIB 2.0 only
+    semantics: Semantics = "both"
+
+    def tensors(self, is_output: bool) -> list[DeclaredTensor]:
+        """The declared tensors behind one flat vector. Each network's hidden ones precede its outputs."""
+        groups = ((*net.hidden, *net.outputs) if is_output else net.inputs for net in self.networks)
+        return [tensor for group in groups for tensor in group]
+
+    def name_of(self, variable: Variable) -> str:
+        """The variable as the property spells it."""
+        position = variable.position
+        for tensor in self.tensors(variable.is_output):
+            if position < tensor.size:
+                indices = []
+                for length in reversed(tensor.shape):
+                    position, index = divmod(position, length)
+                    indices.append(str(index))
+                return f"{tensor.name}[{','.join(reversed(indices))}]" if indices else tensor.name
+            position -= tensor.size
+        return f"{'Y' if variable.is_output else 'X'}_{variable.position}"

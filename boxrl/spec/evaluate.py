@@ -1,0 +1,94 @@
+"""Whether a point satisfies a formula, with no tolerance."""
+
+from collections.abc import Callable, Generator, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from boxrl.arrays import Array
+from boxrl.network.ports import Port
+from boxrl.spec.algebra import HOLDS, value_of
+from boxrl.spec.element_types import ElementTypes
+from boxrl.spec.formula import Atom, Bounds, Comparison, Formula, Or, Property, Variable
+from boxrl.spec.walk import walk
+
+
+class Point:
+    """Finite inputs and outputs, judged as the gate judges them."""
+
+    def __init__(
+        self, prop: Property, inputs: Sequence[Port], outputs: Sequence[Port], x: Array, y: Array
+    ) -> None:
+        self.x, self.y = x, y
+        self._semantics = prop.semantics
+        self._types = ElementTypes(inputs), ElementTypes(outputs)
+
+    def value(self, variable: Variable) -> float:
+        return float((self.y if variable.is_output else self.x)[variable.position])
+
+    def excess(self, comparison: Comparison) -> Fraction:
+        return value_of(comparison.polynomial, lambda variable: Fraction(self.value(variable)))
+
+    def room(self, bounds: Bounds) -> Array:
+        """How far inside each rounded bound the point is; the sign is exact."""
+        with np.errstate(over="ignore", under="ignore"):
+            below = self._types[0].round(bounds.positions, bounds.values) - self.x[bounds.positions]
+        return np.where(bounds.is_upper, below, -below)
+
+    def meets_each(self, bounds: Bounds) -> Array:
+        room = self.room(bounds)
+        return np.where(bounds.is_strict, room > 0, room >= 0)
+
+    def meets(self, atom: Atom) -> bool:
+        if isinstance(atom, Bounds):
+            return bool(self.meets_each(atom).all())
+        if atom.written and self._semantics != "exact":
+            from boxrl.spec.typed import holds_in_type
+
+            holds = holds_in_type(atom, self._types, self.value)
+            if not holds or self._semantics == "typed":
+                return holds
+        return bool(HOLDS[atom.relation](self.excess(atom), 0))
+
+
+def satisfies(
+    prop: Property, inputs: Sequence[Port], x: Array, y: Array, *, outputs: Sequence[Port] = ()
+) -> bool:
+    """Whether the flat inputs and outputs are a counterexample. One that is not finite never is."""
+    if not (np.isfinite(x).all() and np.isfinite(y).all()):
+        return False
+    return _holds(prop.formula, Point(prop, inputs, outputs, x, y).meets)
+
+
+def satisfies_exactly(prop: Property, x: Sequence[Fraction], y: Sequence[Fraction]) -> bool:
+    """The same over the reals: no number is rounded."""
+
+    def meets(atom: Atom) -> bool:
+        if isinstance(atom, Comparison):
+            excess = value_of(atom.polynomial, lambda v: (y if v.is_output else x)[v.position])
+            return bool(HOLDS[atom.relation](excess, 0))
+        columns = (
+            atom.positions.tolist(),
+            atom.is_upper.tolist(),
+            atom.is_strict.tolist(),
+            atom.exact_values(),
+        )
+        return all(
+            not is_strict if x[position] == number else (x[position] < number) == is_upper
+            for position, is_upper, is_strict, number in zip(*columns, strict=True)
+        )
+
+    return _holds(prop.formula, meets)
+
+
+def _holds(formula: Formula, meets: Callable[[Atom], bool]) -> bool:
+    def visit(node: Formula) -> Generator[Formula, bool, bool]:
+        if isinstance(node, Bounds | Comparison):
+            return meets(node)
+        decisive = isinstance(node, Or)
+        for part in node.parts:
+            if (yield part) == decisive:
+                return decisive
+        return not decisive
+
+    return walk(formula, visit)

@@ -1,0 +1,163 @@
+"""Asserts in the plain subset: comparisons of variables and numbers, under `and` and `or`.
+
+That is all that most files hold. Runs of input bounds go straight into arrays.
+"""
+
+import itertools
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import partial
+
+import numpy as np
+
+from boxrl.arrays import Array
+from boxrl.spec.algebra import MIRRORED, bound, compare, compare_leaves, polynomial_of
+from boxrl.spec.formula import And, Bounds, Formula, Or, Variable
+from boxrl.spec.numbers import exact_number, surely_exact
+from boxrl.spec.script import ABOVE, AND, ASSERT, AT_MOST, BELOW, OR, Script
+
+SYMBOLS = {
+    b"<=": "<=",
+    b"<": "<",
+    b">=": ">=",
+    b">": ">",
+    b"==": "==",
+    b"!=": "!=",
+    b"=": "==",
+    b"distinct": "!=",
+}
+_UNKNOWN = np.iinfo(np.int64).min
+
+# A variable's name gives its position if it is an input, and ~position if it is an output.
+Names = Mapping[bytes, int]
+
+
+def variable_of(number: int) -> Variable:
+    return Variable(number < 0, ~number if number < 0 else number)
+
+
+def compare_simply(
+    symbol: str, left: Variable | Fraction, right: Variable | Fraction, is_typed: bool
+) -> Formula:
+    """A comparison with no arithmetic. Untyped, only `input symbol number` is a bound that gets rounded."""
+    if not isinstance(left, Variable):
+        if not isinstance(right, Variable):
+            return compare(symbol, polynomial_of(left), polynomial_of(right))
+        if is_typed:
+            return compare_simply(MIRRORED[symbol], right, left, is_typed)
+        return compare_leaves(MIRRORED[symbol], right, left, is_typed)
+    if not isinstance(right, Variable):
+        if not left.is_output:
+            return bound(symbol, left.position, right)
+    elif left == right:
+        return compare(symbol, {}, {})
+    return compare_leaves(symbol, left, right, is_typed)
+
+
+class PlainReader:
+    def __init__(self, script: Script, names: Names, is_typed: bool) -> None:
+        self._script, self._names, self._is_typed = script, names, is_typed
+        self._atoms: dict[int, Formula | None] = {}
+        self._runs: dict[bytes, Bounds] = {}
+        # Tables by piece code, filled in for the bounds on inputs.
+        kinds = script.kind_table
+        codes = np.flatnonzero((kinds >= AT_MOST) & (kinds <= ABOVE))
+        self._positions = np.full(len(kinds), _UNKNOWN)
+        self._positions[codes] = list(map(names.get, script.words(codes, 1), itertools.repeat(_UNKNOWN)))
+        is_bound = self._positions >= 0
+        numbers = script.words(np.flatnonzero(is_bound), 2)
+        self._values, self._is_exact = np.zeros(len(kinds)), np.zeros(len(kinds), bool)
+        self._values[is_bound] = values = np.fromiter(map(float, numbers), float, len(numbers))
+        self._is_exact[is_bound] = surely_exact(numbers, values)
+        self._is_upper, self._is_strict = kinds <= BELOW, (kinds == BELOW) | (kinds == ABOVE)
+        self._is_bound = is_bound[script.codes]
+
+    def read(self, statements: Array) -> tuple[list[Formula], list[int]]:
+        """The plain asserts among the numbered statements, and the first piece of each other statement."""
+        script = self._script
+        starts, ends = script.starts[statements], script.starts[statements + 1]
+        is_lone_bound = (script.kinds[starts] == ASSERT) & (ends == starts + 2) & self._is_bound[ends - 1]
+        lone_bounds = script.codes[ends[is_lone_bound] - 1]
+        formulas: list[Formula] = [self._bounds(lone_bounds)] if len(lone_bounds) else []
+        others = []
+        for start, end in zip(starts[~is_lone_bound].tolist(), ends[~is_lone_bound].tolist(), strict=True):
+            formula = self._assertion(start + 1, end) if script.kinds[start] == ASSERT else None
+            if formula is None:
+                others.append(start)
+            else:
+                formulas.append(formula)
+        return formulas, others
+
+    def _assertion(self, start: int, end: int) -> Formula | None:
+        """The formula in these pieces, or None if it is not plain."""
+        script = self._script
+        codes, kinds, closes = script.codes[start:end], script.kinds[start:end], script.closes[start:end]
+        if kinds.min() < AND:
+            return None
+        # A step is one piece, or a run of neighbouring bounds.
+        is_bound = self._is_bound[start:end]
+        ends_step = np.ones(end - start, bool)
+        ends_step[:-1] = ~(is_bound[:-1] & is_bound[1:] & (closes[:-1] == 1))
+        lasts = np.flatnonzero(ends_step)
+        steps = zip(
+            *(column.tolist() for column in (lasts, kinds[lasts], closes[lasts], is_bound[lasts])),
+            strict=True,
+        )
+        parts: list[Formula] = []
+        junction, first = ASSERT, 0
+        outer: list[tuple[int, list[Formula]]] = []
+        for last, kind, closed, is_run in steps:
+            if kind <= OR:
+                script.deadline.check()
+                outer.append((junction, parts))
+                junction, parts = kind, []
+            elif not is_run:
+                atom = self._atom(int(codes[last]))
+                if atom is None:
+                    return None
+                parts.append(atom)
+            elif junction == AND:
+                parts.append(self._bounds(codes[first : last + 1]))
+            else:
+                parts.extend(self._bounds(codes[piece : piece + 1]) for piece in range(first, last + 1))
+            first = last + 1
+            for _ in range(min(closed - 1, len(outer))):
+                joined = parts[0] if len(parts) == 1 else (And if junction == AND else Or)(tuple(parts))
+                junction, parts = outer.pop()
+                parts.append(joined)
+        return parts[0] if len(parts) == 1 else None
+
+    def _bounds(self, codes: Array) -> Bounds:
+        key = codes.tobytes()
+        if key not in self._runs:
+            codes = codes.astype(np.intp)
+            self._runs[key] = Bounds(
+                self._positions[codes],
+                self._is_upper[codes],
+                self._is_strict[codes],
+                self._values[codes],
+                partial(_exact_values, self._script, key),
+                self._is_exact[codes],
+            )
+        return self._runs[key]
+
+    def _atom(self, code: int) -> Formula | None:
+        if code not in self._atoms:
+            self._script.deadline.check()
+            symbol, *words = self._script.texts[code].partition(b")")[0].split()
+            left, right = map(self._leaf, words)
+            if left is None or right is None:
+                return None
+            self._atoms[code] = compare_simply(SYMBOLS[symbol], left, right, self._is_typed)
+        return self._atoms[code]
+
+    def _leaf(self, word: bytes) -> Variable | Fraction | None:
+        if not word[:1].isalpha():
+            return exact_number(word)
+        return variable_of(self._names[word]) if word in self._names else None
+
+
+def _exact_values(script: Script, packed_codes: bytes) -> list[Fraction]:
+    numbers = script.words(np.frombuffer(packed_codes, script.codes.dtype), 2).tolist()
+    exact = {number: exact_number(number) for number in set(numbers)}
+    return [exact[number] for number in numbers]

@@ -1,0 +1,188 @@
+"""Splitting a formula into cases, lazily, and stacking those of one shape."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from boxrl.arrays import Array
+from boxrl.deadline import Deadline
+from boxrl.errors import Unsupported
+from boxrl.network.ports import Port
+from boxrl.spec.boxes import BoxBuilder, bounds_one_input
+from boxrl.spec.cases import Cases
+from boxrl.spec.conjunctions import conjunctions
+from boxrl.spec.formula import And, Atom, Bounds, Formula, Monomial, Property
+from boxrl.spec.rows import Row, RowBuilder
+
+MAX_ROW_CELLS = 2**27  # rows times terms, in one case
+_CHUNK_ATOMS = 2**16
+_CHUNK_CELLS = 2**21  # of the boxes, and of the rows
+
+_Case = tuple[Row, ...]
+_CasesInBox = dict[_Case, list[tuple[Atom, ...]]]  # with the conjunctions that each case stands for
+
+
+class _Region(NamedTuple):
+    """Bounds and ties between inputs, and the cases that share them."""
+
+    bounds: list[Atom]
+    ties: _Case
+    cases: _CasesInBox
+
+
+class _Box(NamedTuple):
+    number: int
+    rows: list[Row]
+    conjunctions: list[list[tuple[Atom, ...]]]
+
+
+def split_cases(
+    prop: Property, inputs: Sequence[Port], deadline: Deadline | None = None, *, outputs: Sequence[Port] = ()
+) -> Iterator[Cases]:
+    """The property's cases, in chunks of bounded size. None at all means that no input can violate it."""
+    deadline = deadline or Deadline()
+    box_builder = BoxBuilder(prop, inputs)
+    remaining = conjunctions(prop.formula, deadline)
+    is_full = True
+    while is_full:
+        chunk = _Chunk(prop.input_count, box_builder, RowBuilder(prop, inputs, outputs), deadline)
+        is_full = any(map(chunk.add, remaining))
+        yield from chunk.stack()
+
+
+class _Chunk:
+    def __init__(self, input_count: int, boxes: BoxBuilder, rows: RowBuilder, deadline: Deadline) -> None:
+        self._input_count, self._boxes, self._rows, self._deadline = input_count, boxes, rows, deadline
+        self._regions: dict[tuple[tuple[int, ...], _Case], _Region] = {}
+        self._known_rows: dict[int, tuple[list[Row], list[Row], bool] | None] = {}
+        self._terms: set[Monomial] = set()
+        self._atom_count = self._box_cells = 0
+
+    def add(self, atoms: tuple[Atom, ...]) -> bool:
+        """Take in one conjunction, and say whether the chunk is now full."""
+        bounds: list[Atom] = []
+        rows: list[Row] = []
+        ties: list[Row] = []
+        overflows: list[Row] = []
+        for atom in atoms:
+            known = None if isinstance(atom, Bounds) else self._rows_of(atom)
+            if known is None:
+                bounds.append(atom)
+            else:
+                rows += known[0]
+                overflows += known[1]
+                if known[2]:
+                    ties += known[0]
+        key = tuple(map(id, bounds)), tuple(ties)
+        region = self._regions.get(key)
+        if region is None:
+            region = self._regions[key] = _Region(bounds, key[1], {})
+            bound_count = sum(len(atom.positions) for atom in bounds if isinstance(atom, Bounds))
+            self._box_cells += max(self._input_count, bound_count // 2)
+        region.cases.setdefault(tuple(dict.fromkeys(rows)) or (self._rows.always,), []).append(atoms)
+        for overflow in dict.fromkeys(overflows):
+            if not self._is_beyond_box(overflow, region):
+                region.cases.setdefault((overflow,), []).append(atoms)
+        self._atom_count += len(atoms) + 1
+        row_cells = len(self._known_rows) * len(self._terms)
+        return self._atom_count >= _CHUNK_ATOMS or max(self._box_cells, row_cells) >= _CHUNK_CELLS
+
+    def _is_beyond_box(self, overflow: Row, region: _Region) -> bool:
+        return False
+
+    def _rows_of(self, atom: Atom) -> tuple[list[Row], list[Row], bool] | None:
+        """A comparison's rows, its overflow rows, and whether it ties inputs; None if it goes into the box."""
+        if id(atom) not in self._known_rows:
+            self._deadline.check()
+            if isinstance(atom, Bounds) or bounds_one_input(atom):
+                self._known_rows[id(atom)] = None
+            else:
+                rows, overflows = self._rows.build(atom)
+                direction = self._rows.directions[rows[0].direction]
+                self._terms.update(direction.monomials)
+                self._known_rows[id(atom)] = rows, overflows, direction.ties_inputs
+        return self._known_rows[id(atom)]
+
+    def stack(self) -> Iterator[Cases]:
+        regions = list(self._regions.values())
+        if not regions:
+            return
+        outer, inner, is_empty = self._boxes.build([region.bounds for region in regions])
+        for number, region in enumerate(regions):
+            if region.ties and not is_empty[number] and np.isinf(outer[number]).any():
+                from boxrl.spec.enclose import enclose
+
+                sides = enclose(outer[number], region.ties, self._rows.directions, self._deadline)
+                self._boxes.tighten(outer[number], inner[number], sides)
+                is_empty[number] = self._boxes.crossed(outer[number]).any()
+        shapes: dict[tuple[tuple[int, ...], tuple[tuple[int, ...], ...]], list[_Box]] = {}
+        for number, cases in _merge_equal_boxes(regions, outer, inner, is_empty):
+            self._deadline.check()
+            places: dict[Row, int] = {}
+            members = tuple([tuple([places.setdefault(row, len(places)) for row in case]) for case in cases])
+            shape = tuple([row.direction for row in places]), members
+            shapes.setdefault(shape, []).append(_Box(number, list(places), list(cases.values())))
+        for (directions, members), boxes in shapes.items():
+            yield self._cases(directions, members, boxes, outer, inner)
+
+    def _cases(
+        self,
+        numbers: Sequence[int],
+        members: Sequence[tuple[int, ...]],
+        boxes: list[_Box],
+        outer: Array,
+        inner: Array,
+    ) -> Cases:
+        directions = [self._rows.directions[number] for number in numbers]
+        terms = sorted({monomial for direction in directions for monomial in direction.monomials})
+        if len(directions) * len(terms) > MAX_ROW_CELLS:
+            raise Unsupported(
+                f"one case has {len(directions):,} conditions on {len(terms):,} terms, "
+                f"past the limit of {MAX_ROW_CELLS:,} for their product"
+            )
+        column_of = {monomial: column for column, monomial in enumerate(terms)}
+        cells = (
+            [row for row, direction in enumerate(directions) for _ in direction.monomials],
+            [column_of[monomial] for direction in directions for monomial in direction.monomials],
+        )
+        rows, row_slack = np.zeros((len(directions), len(terms))), np.zeros((len(directions), len(terms)))
+        rows[cells] = [value for direction in directions for value in direction.coefficients]
+        row_slack[cells] = [value for direction in directions for value in direction.slack]
+        longest = max(map(len, members))
+        chosen, count = np.array([box.number for box in boxes]), self._input_count
+        return Cases(
+            lower=0.0 - outer[chosen, count:],
+            upper=outer[chosen, :count],
+            inner_lower=0.0 - inner[chosen, count:],
+            inner_upper=inner[chosen, :count],
+            terms=tuple(terms),
+            rows=rows,
+            limits=np.array([row.limit for box in boxes for row in box.rows]).reshape(len(boxes), -1),
+            strict=np.array([direction.is_strict for direction in directions]),
+            members=np.array([case + case[-1:] * (longest - len(case)) for case in members]),
+            row_slack=row_slack,
+            limit_slack=np.array([row.slack for box in boxes for row in box.rows]).reshape(len(boxes), -1),
+            exact=partial(_exact_case, boxes),
+        )
+
+
+def _merge_equal_boxes(
+    regions: list[_Region], outer: Array, inner: Array, is_empty: Array
+) -> Iterator[tuple[int, _CasesInBox]]:
+    merged: dict[bytes, tuple[int, _CasesInBox]] = {}
+    for number in np.flatnonzero(~is_empty).tolist():
+        key = outer[number].tobytes() + inner[number].tobytes() if len(regions) > 1 else b""
+        first, cases = merged.setdefault(key, (number, regions[number].cases))
+        if first != number:
+            for case, sources in regions[number].cases.items():
+                cases.setdefault(case, []).extend(sources)
+    return iter(merged.values())
+
+
+def _exact_case(boxes: list[_Box], box: int, case: int) -> Formula:
+    from boxrl.spec.formula import Or
+
+    first, *others = map(And, boxes[box].conjunctions[case])
+    return Or((first, *others)) if others else first
