@@ -22,8 +22,8 @@ FED_NUMBERS = 1 << 18
 class Emitter:
     """Collects ONNX nodes.
 
-    A named tensor has a node's elements in order, but any shape `(-1, *row)`. Reshapes are thus free, and an
-    operator asks for the `view` that it needs, which leaves layers next to each other for onnxruntime to fuse.
+    A named tensor has a node's elements in order, but any shape `(-1, *row)`. Reshapes are thus free: an
+    operator asks for the `view` that it needs, and layers stay next to each other for onnxruntime to fuse.
     """
 
     def __init__(self, dtype: DType) -> None:

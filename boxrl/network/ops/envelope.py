@@ -104,7 +104,7 @@ class Smooth(Curve):
         `places` holds the lower ends, middles and upper ends, `values` those of `sign * f` there, and
         `tangent` its slope at the middle.
         """
-        low, middle, high = places
+        low, _, high = places
         passed = np.searchsorted(self.bends, low, side="right")
         concave = (passed % 2 == 0) != (self.starts_convex == (sign > 0))
         slope = _finite(np.where(concave, tangent, (values[2] - values[0]) / (high - low)))
@@ -138,7 +138,7 @@ class Smooth(Curve):
         return np.where(second, slopes[1], slopes[0]), np.where(second, offsets[1], offsets[0])
 
     def _highest(self, sign: int, slope: Array, ends: Array, values: Array) -> tuple[Array, Array]:
-        """About where a line of this slope, lowered from above, first meets the curve; and the value there."""
+        """About where a line of this slope, lowered from above, meets the curve; and the value there."""
         touches = [arc.touch(slope, ends[0], ends[1]) for arc in self._arcs[sign]]
         place, value = ends[0], values[0]
         for other, at_other in ((ends[1], values[1]), *((z, sign * self.forward(z)) for z in touches)):

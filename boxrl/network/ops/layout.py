@@ -79,6 +79,8 @@ class Take(Layout):
         return self.indices.shape
 
     def linear(self, *arrays: Array) -> Array:
+        if len(self._blanks) == len(self._flat):
+            return np.zeros((len(arrays[0]), *self.indices.shape), arrays[0].dtype)
         result = _rows(arrays[0]).take(self._flat, axis=1)
         result[:, self._blanks] = 0
         return result.reshape(len(result), *self.indices.shape)

@@ -38,9 +38,7 @@ class Hinge(Curve):
         if self.alpha == -1:
             return low, high
         leaks = lower < 0
-        return low - leaks * (PAD * np.abs(low) + TINY * (low < 0)), high + leaks * (
-            PAD * np.abs(high) + TINY
-        )
+        return low - leaks * (PAD * np.abs(low) + TINY), high + leaks * (PAD * np.abs(high) + TINY)
 
     def relax(self, lower: Array, upper: Array) -> Lines:
         unstable = (lower < 0) & (upper > 0)

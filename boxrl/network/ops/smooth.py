@@ -212,10 +212,10 @@ class Gelu(Smooth):
         return Add()(gate, Mul()(x, density))
 
     def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
-        """The gate's absolute error, times the input."""
+        """The gate's absolute error, times the input. Even the float64 kernel has float32 constants."""
         kind = np.finfo(dtype)
         reach = np.maximum(-lower, upper)
-        error = 8 * float(kind.eps) * reach + float(kind.smallest_normal)
+        error = 8 * max(float(kind.eps), 2.0**-23) * reach + float(kind.smallest_normal)
         return np.where(reach < float(kind.max) / 4, error, np.inf)
 
     def emit(self, emitter: Emitter, node: Node, *names: str) -> str:
