@@ -46,7 +46,9 @@ def _unpack(packed: bytes, name: str) -> bytes:
     import zlib
 
     limit = min(max(ALWAYS_UNPACKED_BYTES, MAX_GZIP_EXPANSION * len(packed)), MAX_FILE_BYTES)
-    too_large = f"{name}: the gzip data unpacks to more than {limit:,} bytes, the limit for a file of its size"
+    too_large = (
+        f"{name}: the gzip data unpacks to more than {limit:,} bytes, the limit for a file of its size"
+    )
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(packed)) as file:
             return _read_at_most(file, limit, too_large)  # type: ignore[arg-type]

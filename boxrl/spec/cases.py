@@ -29,4 +29,5 @@ class Cases(NamedTuple):
     # A proof must refute `rows @ terms <= limits + limit_slack + row_slack @ abs(terms)`.
     row_slack: Array  # (R, T)
     limit_slack: Array  # (B, R)
-    exact: Callable[[int, int], Formula]  # the conjunction behind (box, case), bounds included
+    # The And of atoms behind (box, case), bounds included; an Or of them if several round to this case.
+    exact: Callable[[int, int], Formula]

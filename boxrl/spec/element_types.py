@@ -6,9 +6,16 @@ import numpy as np
 
 from boxrl.arrays import Array, DType
 from boxrl.network.ports import Port
-from boxrl.spec.formula import Variable
+from boxrl.spec.formula import DeclaredTensor, Property, Variable
 
 FLOAT64 = np.dtype(np.float64)
+NUMPY_TYPES = (
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
+)
 
 
 class ElementTypes:
@@ -37,6 +44,23 @@ class ElementTypes:
         for dtype, own in self.groups(positions):
             rounded[own] = round_to(dtype, values[own])
         return rounded
+
+
+class VariableTypes:
+    """The types of a property's inputs and outputs."""
+
+    def __init__(self, prop: Property, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+        self.inputs = ElementTypes(inputs)
+        self._outputs = ElementTypes(outputs or [_assumed_port(tensor) for tensor in prop.tensors(True)])
+
+    def of(self, variable: Variable) -> DType:
+        return (self._outputs if variable.is_output else self.inputs).of(variable)
+
+
+def _assumed_port(tensor: DeclaredTensor) -> Port:
+    """For want of the model's own: the declared type, or else the usual one."""
+    name = tensor.element_type.lower()
+    return Port(tensor.name, tensor.shape, np.dtype(name if name in NUMPY_TYPES else np.float32))
 
 
 def is_integral(dtype: DType) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.network.ports import Port
 from boxrl.spec.algebra import HOLDS, value_of
-from boxrl.spec.element_types import ElementTypes
+from boxrl.spec.element_types import VariableTypes
 from boxrl.spec.formula import Atom, Bounds, Comparison, Formula, Or, Property, Variable
 from boxrl.spec.walk import walk
 
@@ -21,7 +21,7 @@ class Point:
     ) -> None:
         self.x, self.y = x, y
         self._semantics = prop.semantics
-        self._types = ElementTypes(inputs), ElementTypes(outputs)
+        self._types = VariableTypes(prop, inputs, outputs)
 
     def value(self, variable: Variable) -> float:
         return float((self.y if variable.is_output else self.x)[variable.position])
@@ -32,7 +32,7 @@ class Point:
     def room(self, bounds: Bounds) -> Array:
         """How far inside each rounded bound the point is; the sign is exact."""
         with np.errstate(over="ignore", under="ignore"):
-            below = self._types[0].round(bounds.positions, bounds.values) - self.x[bounds.positions]
+            below = self._types.inputs.round(bounds.positions, bounds.values) - self.x[bounds.positions]
         return np.where(bounds.is_upper, below, -below)
 
     def meets_each(self, bounds: Bounds) -> Array:

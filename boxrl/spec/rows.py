@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from boxrl.network.ports import Port
 from boxrl.spec.algebra import negate
-from boxrl.spec.element_types import ElementTypes
-from boxrl.spec.formula import Comparison, Monomial, Polynomial, Property
+from boxrl.spec.element_types import VariableTypes
+from boxrl.spec.formula import Comparison, Monomial, Polynomial, Property, Variable
 from boxrl.spec.numbers import float_above
 
 
@@ -32,30 +32,37 @@ class Row(NamedTuple):
     slack: float
 
 
+class Rows(NamedTuple):
+    """What a comparison implies, so long as none of its variables reaches `safe_size`."""
+
+    rows: list[Row]
+    direction: Direction  # of the first row
+    safe_size: float  # past it, typed arithmetic may overflow
+
+
 class RowBuilder:
     def __init__(self, prop: Property, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
         self._semantics = prop.semantics
-        self._types = ElementTypes(inputs), ElementTypes(outputs)
+        self._types = VariableTypes(prop, inputs, outputs)
         self._numbers: dict[Direction, int] = {}
         self.directions: list[Direction] = []
         self.always = self._row({}, {}, is_strict=False)
 
-    def build(self, comparison: Comparison) -> tuple[list[Row], list[Row]]:
-        """Rows that all hold where the comparison does, unless one of the second list holds.
-
-        The second list says that a variable is so large that typed arithmetic may overflow.
-        """
-        polynomial = comparison.polynomial
+    def build(self, comparison: Comparison) -> Rows:
+        polynomial, safe_size = comparison.polynomial, math.inf
         error: Polynomial = {}
-        overflows: Sequence[Polynomial] = ()
         if comparison.written and self._semantics != "exact":
             from boxrl.spec.typed import deviation
 
-            polynomial, error, overflows = deviation(comparison, self._types, self._semantics == "typed")
+            polynomial, error, safe_size = deviation(comparison, self._types, self._semantics == "typed")
         rows = [self._row(polynomial, error, comparison.relation == "<")]
         if comparison.relation == "==":
             rows.append(self._row(negate(polynomial), error, is_strict=False))
-        return rows, [self._row(overflow, {}, is_strict=False) for overflow in overflows]
+        return Rows(rows, self.directions[rows[0].direction], safe_size)
+
+    def at_least(self, variable: Variable, sign: int, size: float) -> Row:
+        """sign * variable >= size."""
+        return self._row({(variable,): Fraction(-sign), (): Fraction(size)}, {}, is_strict=False)
 
     def _row(self, polynomial: Polynomial, error: Polynomial, is_strict: bool) -> Row:
         monomials = sorted({*polynomial, *error} - {()})

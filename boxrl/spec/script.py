@@ -50,6 +50,17 @@ def shown(item: Form | bytes) -> str:
     return ascii(text)
 
 
+def unknown_word(word: bytes) -> str:
+    """Why a word that is neither a number nor a known name is wrong."""
+    if NUMBER.fullmatch(word.replace(b",", b".")):
+        return f"{shown(word)} has a decimal comma; write numbers with a point"
+    if not word.isascii():
+        return f"{shown(word)} holds a character that is not ASCII, such as a typeset minus or space"
+    if re.fullmatch(rb"[A-Za-z_]\w*", word) and word.lower() not in (b"inf", b"infinity", b"nan"):
+        return f"{shown(word)} is not declared"
+    return f"{shown(word)} is neither a finite decimal number nor a declared name"
+
+
 def unquote(word: bytes) -> str:
     """The content of a string, which the tokenizer keeps in hexadecimal."""
     return bytes.fromhex(word[1:-1].decode()).decode(errors="replace")
@@ -63,6 +74,8 @@ class Script:
         if data.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise BoxRLError(f"{source}: the file is saved as UTF-16; save it as UTF-8")
         self._text = _without_comments(data.removeprefix(b"\xef\xbb\xbf"))
+        if b"[" in self._text:
+            self._text = self._text.replace(b", ", b",")  # makes X[0, 1] one word
         self._check_start()
         # `codes` numbers each piece by its text; `texts` and the tables below are indexed by code.
         self.codes, self.texts = _number_distinct(self._pieces(self._text))

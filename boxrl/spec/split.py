@@ -1,5 +1,7 @@
 """Splitting a formula into cases, lazily, and stacking those of one shape."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -13,8 +15,8 @@ from boxrl.network.ports import Port
 from boxrl.spec.boxes import BoxBuilder, bounds_one_input
 from boxrl.spec.cases import Cases
 from boxrl.spec.conjunctions import conjunctions
-from boxrl.spec.formula import And, Atom, Bounds, Formula, Monomial, Property
-from boxrl.spec.rows import Row, RowBuilder
+from boxrl.spec.formula import And, Atom, Bounds, Comparison, Formula, Monomial, Or, Property, Variable
+from boxrl.spec.rows import Row, RowBuilder, Rows
 
 MAX_ROW_CELLS = 2**27  # rows times terms, in one case
 _CHUNK_ATOMS = 2**16
@@ -30,6 +32,7 @@ class _Region(NamedTuple):
     bounds: list[Atom]
     ties: _Case
     cases: _CasesInBox
+    safe_sizes: dict[Variable, tuple[float, tuple[Atom, ...]]]
 
 
 class _Box(NamedTuple):
@@ -56,7 +59,7 @@ class _Chunk:
     def __init__(self, input_count: int, boxes: BoxBuilder, rows: RowBuilder, deadline: Deadline) -> None:
         self._input_count, self._boxes, self._rows, self._deadline = input_count, boxes, rows, deadline
         self._regions: dict[tuple[tuple[int, ...], _Case], _Region] = {}
-        self._known_rows: dict[int, tuple[list[Row], list[Row], bool] | None] = {}
+        self._known_rows: dict[int, Rows | None] = {}
         self._terms: set[Monomial] = set()
         self._atom_count = self._box_cells = 0
 
@@ -65,45 +68,47 @@ class _Chunk:
         bounds: list[Atom] = []
         rows: list[Row] = []
         ties: list[Row] = []
-        overflows: list[Row] = []
+        may_overflow: list[Rows] = []
         for atom in atoms:
             known = None if isinstance(atom, Bounds) else self._rows_of(atom)
             if known is None:
                 bounds.append(atom)
-            else:
-                rows += known[0]
-                overflows += known[1]
-                if known[2]:
-                    ties += known[0]
+                continue
+            rows += known.rows
+            if known.direction.ties_inputs:
+                ties += known.rows
+            if known.safe_size < math.inf:
+                may_overflow.append(known)
         key = tuple(map(id, bounds)), tuple(ties)
         region = self._regions.get(key)
         if region is None:
-            region = self._regions[key] = _Region(bounds, key[1], {})
-            bound_count = sum(len(atom.positions) for atom in bounds if isinstance(atom, Bounds))
+            region = self._regions[key] = _Region(bounds, key[1], {}, {})
+            bound_count = sum([len(atom.positions) for atom in bounds if isinstance(atom, Bounds)])
             self._box_cells += max(self._input_count, bound_count // 2)
         region.cases.setdefault(tuple(dict.fromkeys(rows)) or (self._rows.always,), []).append(atoms)
-        for overflow in dict.fromkeys(overflows):
-            if not self._is_beyond_box(overflow, region):
-                region.cases.setdefault((overflow,), []).append(atoms)
+        for _, direction, safe_size in may_overflow:
+            for variable in itertools.chain(*direction.monomials):
+                size, _ = region.safe_sizes.get(variable, (math.inf, ()))
+                region.safe_sizes[variable] = min(size, safe_size), atoms
         self._atom_count += len(atoms) + 1
-        row_cells = len(self._known_rows) * len(self._terms)
+        row_cells = len(self._rows.directions) * len(self._terms)
         return self._atom_count >= _CHUNK_ATOMS or max(self._box_cells, row_cells) >= _CHUNK_CELLS
 
-    def _is_beyond_box(self, overflow: Row, region: _Region) -> bool:
-        return False
-
-    def _rows_of(self, atom: Atom) -> tuple[list[Row], list[Row], bool] | None:
-        """A comparison's rows, its overflow rows, and whether it ties inputs; None if it goes into the box."""
-        if id(atom) not in self._known_rows:
+    def _rows_of(self, comparison: Comparison) -> Rows | None:
+        """None if it goes into the box instead."""
+        if id(comparison) not in self._known_rows:
             self._deadline.check()
-            if isinstance(atom, Bounds) or bounds_one_input(atom):
-                self._known_rows[id(atom)] = None
-            else:
-                rows, overflows = self._rows.build(atom)
-                direction = self._rows.directions[rows[0].direction]
-                self._terms.update(direction.monomials)
-                self._known_rows[id(atom)] = rows, overflows, direction.ties_inputs
-        return self._known_rows[id(atom)]
+            rows = None if bounds_one_input(comparison) else self._rows.build(comparison)
+            self._known_rows[id(comparison)] = rows
+            self._terms.update(rows.direction.monomials if rows else ())
+        return self._known_rows[id(comparison)]
+
+    def _add_overflow_cases(self, region: _Region, outer: Array) -> None:
+        """Slack cannot cover an overflow, so a proof must also refute that any operand is large enough for one."""
+        for variable, (size, atoms) in region.safe_sizes.items():
+            for sign, side in ((1, variable.position), (-1, variable.position + self._input_count)):
+                if variable.is_output or outer[side] >= size:
+                    region.cases.setdefault((self._rows.at_least(variable, sign, size),), []).append(atoms)
 
     def stack(self) -> Iterator[Cases]:
         regions = list(self._regions.values())
@@ -117,6 +122,7 @@ class _Chunk:
                 sides = enclose(outer[number], region.ties, self._rows.directions, self._deadline)
                 self._boxes.tighten(outer[number], inner[number], sides)
                 is_empty[number] = self._boxes.crossed(outer[number]).any()
+            self._add_overflow_cases(region, outer[number])
         shapes: dict[tuple[tuple[int, ...], tuple[tuple[int, ...], ...]], list[_Box]] = {}
         for number, cases in _merge_equal_boxes(regions, outer, inner, is_empty):
             self._deadline.check()
@@ -182,7 +188,5 @@ def _merge_equal_boxes(
 
 
 def _exact_case(boxes: list[_Box], box: int, case: int) -> Formula:
-    from boxrl.spec.formula import Or
-
     first, *others = map(And, boxes[box].conjunctions[case])
     return Or((first, *others)) if others else first

@@ -8,13 +8,16 @@ Value = TypeVar("Value")
 
 
 def walk(
-    root: Node, visit: Callable[[Node], Generator[Node, Any, Value]], key: Callable[[Node], Hashable] = id
+    root: Node,
+    visit: Callable[[Node], Generator[Node, Any, Value]],
+    key: Callable[[Node], Hashable] = id,
+    known: dict[Hashable, Value] | None = None,
 ) -> Value:
     """The value of `visit(root)`, where `visit` yields a node to be sent that node's value.
 
-    Each node is visited once, and depth costs no Python stack.
+    Each node is visited once, and depth costs no Python stack. Several walks may share `known`.
     """
-    known: dict[Hashable, Value] = {}
+    known = {} if known is None else known
     stack = [(key(root), visit(root))]
     value: Any = None
     while stack:
