@@ -84,7 +84,7 @@ class Model:
     def cost(self) -> float:
         """Estimated microseconds for one point of a batch, on one core."""
         try:
-            multiplies, elements = self._lowered().work
+            multiplies, elements = self._work()
         except Unsupported:
             # Without shapes, guess that each stored byte is used a few times.
             return _CALL_MICROSECONDS + len(self.saved.data) / _ELEMENTS_PER_MICROSECOND
@@ -116,6 +116,12 @@ class Model:
                 self._made[key] = make()
             made: T = self._made[key]
             return made
+
+    def _work(self) -> tuple[int, int]:
+        from boxrl.network.work import count_work
+
+        graph = self.graph
+        return self._once("work", lambda: count_work(graph))
 
     def _hash(self) -> str:
         import hashlib
@@ -168,7 +174,7 @@ class Model:
             from boxrl.network.emit import Program
 
             program = Program(lowered.graph, threads)
-            return (lambda points: program.run(points)[0]), _chunk(lowered.work.elements)
+            return (lambda points: program.run(points)[0]), _chunk(self._work()[1])
         if self.replayer != ONNXRUNTIME:
             raise Unsupported("onnxruntime cannot run the model")
         from boxrl.network.batched import FreedBatch

@@ -24,8 +24,10 @@ _NUMBER_TYPES = {"float": "float32", "double": "float64", "float16": "float16", 
 }
 
 
-def open_session(data: bytes, threads: int = 1) -> Any:
+def open_session(data: bytes, threads: int = 1, save_to: str = "") -> Any:
+    """A quiet session with default optimisations, whose result it can save."""
     options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = save_to
     options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.load_model_format", "ONNX")
