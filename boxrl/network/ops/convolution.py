@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Conv(Convolution):
     """`weight` has the shape (outputs, inputs / groups, *kernel)."""
 
     def shape(self, *shapes: Shape) -> Shape:
-        return (shapes[0][0], len(self.weight), *self.windows.count(shapes[0][2:]))
+        return (shapes[0][0], len(self.weight), *self.windows.fit(shapes[0][2:]))
 
     def _apply(self, images: Array, out: Array) -> None:
         count = out.shape[2:]
@@ -88,7 +89,7 @@ class Conv(Convolution):
 
 
 def _emit_conv(emitter: Emitter, source: str, weight: Array, windows: Windows, groups: int) -> str:
-    row = (len(weight), *windows.count(emitter.rows[source][1:]))
+    row = (len(weight), *windows.fit(emitter.rows[source][1:]))
     if min(windows.pads) < 0:
         source = emitter.pad(source, image_pads(windows.pads))
         windows = windows._replace(pads=(0,) * len(windows.pads))
@@ -153,8 +154,8 @@ class ConvTranspose(Convolution):
         split = [n for pair in zip(kernel, self.strides, strict=True) for n in pair]
         inputs, outputs = len(self.weight) // self.groups, self.weight.shape[1]
         spread = np.zeros((*self.weight.shape[:2], *np.multiply(kernel, self.strides)), self.weight.dtype)
-        cells = (slice(0, span, step) for span, step in zip(self.windows.spans, self.dilations, strict=True))
-        spread[(..., *cells)] = self.weight
+        cells: list[Any] = list(map(slice, (0,) * rank, self.windows.spans, self.dilations))
+        spread[..., *cells] = self.weight
         taps, offsets = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
         spread = np.flip(spread.reshape(self.groups, inputs, outputs, *split), tuple(taps))
         return spread.transpose(0, 2, *offsets, 1, *taps).reshape(-1, inputs, *kernel), kernel

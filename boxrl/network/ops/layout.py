@@ -110,7 +110,7 @@ class Take(Layout):
         anchor = np.unravel_index(present.argmax(), present.shape)
         picks = []
         for axis, length in enumerate(source):
-            line = self.indices[(*anchor[:axis], slice(None), *anchor[axis + 1 :])]
+            line = np.moveaxis(self.indices, axis, -1)[anchor[:axis] + anchor[axis + 1 :]]
             picks.append(np.where(line < 0, -1, line // math.prod(source[axis + 1 :]) % length))
         numbered = np.pad(np.arange(math.prod(source)).reshape(source), (0, 1), constant_values=-1)
         return picks if np.array_equal(numbered[np.ix_(*picks)], self.indices) else None

@@ -59,13 +59,13 @@ class MaxPool(Composite):
         self.windows = Windows.of(kernel, strides, pads, dilations)
 
     def shape(self, *shapes: Shape) -> Shape:
-        return (*shapes[0][:2], *self.windows.count(shapes[0][2:]))
+        return (*shapes[0][:2], *self.windows.fit(shapes[0][2:]))
 
     def forward(self, *arrays: Array) -> Array:
         x = arrays[0]
         source = padded(x, self.windows.pads, -math.inf)
         return reduce(
-            np.maximum, (source[cell] for cell in self.windows.cells(self.windows.count(x.shape[3:])))
+            np.maximum, (source[cell] for cell in self.windows.cells(self.windows.fit(x.shape[3:])))
         )
 
     def emit(self, emitter: Emitter, node: Node, *names: str) -> str:

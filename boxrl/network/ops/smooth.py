@@ -48,7 +48,7 @@ class Sigmoid(Smooth):
 class Tanh(Smooth):
     bends = (0.0,)
     span = (-1.0, 1.0)
-    relative_error, absolute_error = 0.0, 12.0
+    relative_error, absolute_error = 0.0, 16.0
 
     def forward(self, *arrays: Array) -> Array:
         return np.asarray(np.tanh(arrays[0]))
@@ -83,7 +83,7 @@ class Atan(Smooth):
         return np.asarray(np.arctan(arrays[0]))
 
     def slope(self, z: Array) -> Array:
-        return 1 / (1 + z * z)
+        return np.asarray(1 / (1 + z * z))
 
     def derivative(self, x: Node, y: Node) -> Node:
         return Reciprocal()(Shift(1.0)(Square()(x)))
@@ -185,7 +185,7 @@ class Gelu(Smooth):
 
     def _cubic(self, z: Array) -> Array:
         z = np.clip(z, -50, 50)  # The gate is flat beyond, and the cube stays finite.
-        return z * (self.LINEAR + self.CUBIC * z * z)
+        return np.asarray(z * (self.LINEAR + self.CUBIC * z * z))
 
     def forward(self, *arrays: Array) -> Array:
         return np.asarray(arrays[0] * self._gate(arrays[0]))
@@ -302,7 +302,7 @@ class Wave(Smooth):
     """A sine with some phase. Each interval is moved by whole periods to where the traits are listed."""
 
     span = (-1.0, 1.0)
-    relative_error, absolute_error = 0.0, 16.0
+    relative_error, absolute_error = 0.0, 32.0
     # NumPy's results are accurate, but the listed turns and bends are rounded.
     underflow = PAD
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 from types import EllipsisType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Windows(NamedTuple):
     def spans(self) -> Shape:
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
 
-    def count(self, image: Shape) -> Shape:
+    def fit(self, image: Shape) -> Shape:
         """How many windows fit along each axis."""
         sizes = zip(padded_shape(image, self.pads), self.spans, self.strides, strict=True)
         return tuple((size - span) // stride + 1 for size, span, stride in sizes)
@@ -42,7 +42,7 @@ class Windows(NamedTuple):
         choices = [[slice(i * d, i * d + (n - 1) * s + 1, s) for i in range(k)] for k, s, d, n in axes]
         return ((..., *cell) for cell in product(*choices))
 
-    def attributes(self) -> dict[str, Shape]:
+    def attributes(self) -> dict[str, Any]:
         return {
             "kernel_shape": self.kernel,
             "strides": self.strides,
@@ -68,7 +68,8 @@ def padded(array: Array, pads: Shape, fill: float = 0) -> Array:
         source, array = array, np.full(shape, fill, array.dtype)
         padded(array, negated(grown))[...] = source
     sizes = enumerate(array.shape[-rank:])
-    return array[(..., *(slice(max(-pads[i], 0), size + min(pads[i + rank], 0)) for i, size in sizes))]
+    kept: list[Any] = [slice(max(-pads[i], 0), size + min(pads[i + rank], 0)) for i, size in sizes]
+    return np.asarray(array[..., *kept])
 
 
 def image_pads(pads: Sequence[int]) -> list[int]:
