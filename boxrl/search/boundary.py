@@ -4,14 +4,15 @@ The ranges come from samples, so the answer only steers effort. It is never a ve
 """
 
 import math
-from fractions import Fraction
-from typing import Any, Literal
+from collections.abc import Generator
+from typing import Literal
 
 import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
-from boxrl.spec.formula import And, Bounds, Comparison, Formula, Variable
+from boxrl.spec.formula import Bounds, Comparison, Formula, Variable
+from boxrl.spec.walk import each, walk
 
 Answer = Literal["sat", "unsat", "unknown"]
 
@@ -25,49 +26,53 @@ def boundary_check(formula: Formula, lower: Array, upper: Array, deadline: Deadl
     """Whether z3 can satisfy the formula with `lower <= outputs <= upper`. An infinite limit is left out."""
     import z3
 
+    from boxrl.spec.to_z3 import rational, to_z3
+
     context = z3.Context()
     compared = _compared(formula)
     names = {v: z3.Real(f"{'XY'[v.is_output]}_{v.position}", context) for v in sorted(compared)}
     inputs = np.array([variable.position for variable in compared if not variable.is_output], int)
-
-    def number(value: Fraction | float) -> Any:
-        return z3.RealVal(Fraction(value), context)
-
-    def encode(part: Formula) -> Any:
-        deadline.check()
-        if isinstance(part, Comparison):
-            terms = [math.prod((names[v] for v in m), start=number(c)) for m, c in part.polynomial.items()]
-            total = z3.Sum(number(0), *terms)
-            return {"<=": total <= 0, "<": total < 0, "==": total == 0, "!=": total != 0}[part.relation]
-        if isinstance(part, Bounds):
-            # A bound on an input that nothing else mentions cannot matter, and there may be millions.
-            relevant = np.flatnonzero(np.isin(part.positions, inputs))
-            values = part.exact_values() if len(relevant) else ()
-            sides = []
-            for at in relevant:
-                gap = names[Variable(False, int(part.positions[at]))] - number(values[at])
-                gap = gap if part.is_upper[at] else -gap
-                sides.append(gap < 0 if part.is_strict[at] else gap <= 0)
-            return z3.And(*sides, context)
-        return (z3.And if isinstance(part, And) else z3.Or)(*map(encode, part.parts), context)
-
     solver = z3.Solver(ctx=context)
-    solver.add(encode(formula))
+    solver.add(to_z3(_bounding_only(formula, inputs, deadline), names.__getitem__, context))
     for variable, name in names.items():
         if variable.is_output:
             least, most = float(lower[variable.position]), float(upper[variable.position])
             if math.isfinite(least):
-                solver.add(name >= number(least))
+                solver.add(name >= rational(least, context))
             if math.isfinite(most):
-                solver.add(name <= number(most))
+                solver.add(name <= rational(most, context))
     solver.set(rlimit=RESOURCE_LIMIT, timeout=int(min(1000 * deadline.remaining + 1, MOST_MILLISECONDS)))
     answer = solver.check()
     return "sat" if answer == z3.sat else "unsat" if answer == z3.unsat else "unknown"
 
 
 def _compared(formula: Formula) -> set[Variable]:
-    if isinstance(formula, Comparison):
-        return {variable for monomial in formula.polynomial for variable in monomial}
-    if isinstance(formula, Bounds):
-        return set()
-    return set().union(*map(_compared, formula.parts))
+    found: set[Variable] = set()
+
+    def visit(node: Formula) -> Generator[Formula, None, None]:
+        if isinstance(node, Comparison):
+            found.update(*node.polynomial)
+        elif not isinstance(node, Bounds):
+            yield from each(node.parts)
+
+    walk(formula, visit)
+    return found
+
+
+def _bounding_only(formula: Formula, inputs: Array, deadline: Deadline) -> Formula:
+    """Drop the plain bounds on other inputs. Nothing else mentions those, and there may be millions."""
+
+    def visit(node: Formula) -> Generator[Formula, Formula, Formula]:
+        deadline.check()
+        if isinstance(node, Comparison):
+            return node
+        if isinstance(node, Bounds):
+            kept = np.flatnonzero(np.isin(node.positions, inputs))
+            exact = node.exact_values() if len(kept) else ()
+            columns = (
+                column[kept] for column in (node.positions, node.is_upper, node.is_strict, node.values)
+            )
+            return Bounds(*columns, lambda: [exact[at] for at in kept])  # type: ignore[call-arg]
+        return type(node)(tuple((yield from each(node.parts))))
+
+    return walk(formula, visit)

@@ -13,6 +13,7 @@ from boxrl.options import Sampler
 from boxrl.search.designs import design
 from boxrl.search.quasinewton import minimise
 from boxrl.search.region import Region
+from boxrl.search.runners import Batched
 from boxrl.search.slopes import Slopes, fine_slopes
 
 SAMPLE_NUMBERS = 2_000_000  # the most numbers in one batch of samples
@@ -102,7 +103,7 @@ def refine_extrema(model: Model, lower: Array, upper: Array, extrema: Extrema, d
     region = Region(model.inputs, lower[None], upper[None])
     records = Records(np.concatenate([extrema.lower, -extrema.upper]), extrema.lower_at + extrema.upper_at)
     if region.size:
-        slopes = fine_slopes(model, region)
+        slopes = fine_slopes(Batched(model), region)
         with np.errstate(all="ignore"):
             for aim in range(len(records.values)):
                 if deadline.expired:

@@ -3,10 +3,12 @@
 import numpy as np
 
 from boxrl.arrays import Array
+from boxrl.search.region import Region
 from boxrl.spec.cases import Cases
 
 # A strict row that is met with equality misses by this much.
-HAIR = 1e-300
+HAIR = 1e-280
+MOST_TIE_COEFFICIENTS = 4_000_000
 
 
 class Objective:
@@ -14,7 +16,8 @@ class Objective:
 
     def __init__(self, cases: Cases) -> None:
         self.cases = cases
-        self.members = cases.members
+        self.members, self.limits = cases.members, cases.limits
+        self.is_tie = np.zeros(len(cases.rows), bool)
         self._hair = cases.strict * HAIR if cases.strict.any() else None
         singles = [(number, *term[0]) for number, term in enumerate(cases.terms) if len(term) == 1]
         table = np.array(singles, int).reshape(-1, 3)
@@ -29,6 +32,39 @@ class Objective:
         self.footprint = len(cases.terms) + len(cases.rows) + cases.members.size
         self.cost = 0.004 * self.footprint + 1e-4 * cases.rows.size
 
+    @property
+    def only_compares(self) -> bool:
+        """Whether every row on outputs just says that one output is at most another."""
+        rows = self.cases.rows[~self.is_side]
+        on_outputs = rows[:, self._output_terms]
+        pairs = (np.count_nonzero(rows, axis=1) == 2) & (np.count_nonzero(on_outputs, axis=1) == 2)
+        return bool(
+            pairs.all() and not on_outputs.sum(axis=1).any() and not self.limits[:, ~self.is_side].any()
+        )
+
+    def opposites(self, boxes: Array | int | slice, rows: Array) -> Array:
+        """For each of these rows, the one among them that makes it an equality in all these boxes, or -1."""
+        table = np.hstack([self.cases.rows[rows], np.atleast_2d(self.cases.limits[boxes]).T[rows]])
+        numbers = {(line + 0.0).tobytes(): int(row) for row, line in zip(rows, table, strict=True)}
+        return np.array([numbers.get((0.0 - line).tobytes(), -1) for line in table], int)
+
+    def tie(self, region: Region) -> None:
+        """Have the region meet the linear equalities among inputs that all cases share."""
+        rows = self.cases.rows
+        linear = np.count_nonzero(rows, axis=1) == np.count_nonzero(rows[:, self._input_terms], axis=1)
+        shared = np.flatnonzero(linear & rows.any(axis=1))
+        shared = np.array([row for row in shared if (self.members == row).any(axis=1).all()], int)
+        partners = self.opposites(slice(None), shared)
+        halves = shared[partners > shared]
+        if len(halves) and len(halves) * region.inputs <= MOST_TIE_COEFFICIENTS:
+            matrix = np.zeros((len(halves), region.inputs))
+            matrix[:, self._inputs] = rows[halves][:, self._input_terms]
+            region.tie(matrix, self.limits[:, halves])
+            self.is_tie[shared[partners >= 0]] = True
+            # Floats may miss an equality that exact numbers meet. The gate decides.
+            sizes = np.abs(self.limits) + np.abs(rows).sum(axis=1)
+            self.limits = np.where(self.is_tie, self.limits + 1e-13 * sizes, self.limits)
+
     def terms(self, x: Array, y: Array) -> Array:
         """(T, N), for N whole inputs and their outputs. Points come last, so that reductions run along rows."""
         values = np.empty((len(self.cases.terms), len(x)))
@@ -42,7 +78,7 @@ class Objective:
 
     def excess(self, boxes: Array, x: Array, y: Array) -> Array:
         """(R, N). It is infinite where an output is not finite, since that is no witness."""
-        limits = self.cases.limits
+        limits = self.limits
         excess: Array = self.cases.rows @ self.terms(x, y)
         excess -= (limits if len(limits) == 1 else limits[boxes]).T
         if self._hair is not None:

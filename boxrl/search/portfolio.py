@@ -1,4 +1,6 @@
-"""The search for a counterexample: several methods that take turns."""
+"""The search for a counterexample: an opening, and then methods that take turns."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -6,15 +8,27 @@ from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.network.model import Model
 from boxrl.options import Sampler
-from boxrl.search.designs import faces
-from boxrl.search.resampling import Resampling
+from boxrl.search.runners import fastest_runner
 from boxrl.search.sampling import Sampling
+from boxrl.search.sweeping import Sweeper
 from boxrl.search.trials import Trials
 from boxrl.spec.cases import Cases
 from boxrl.step import Step
 
+if TYPE_CHECKING:
+    from boxrl.search.methods import Methods
+
+# Microseconds. Reading the graph costs about 50,000, so some replays are worth trying first.
+OPENING_WORK = 1000.0
+SWEEP_WORK = 3000.0
+LONGEST_OPENING = 12_000.0  # while each batch closes a good part of the gap
+SURVEY_WORK = 1500.0
+PROBE_WORK = 2000.0
+
 
 class Search:
+    """Step 1 only replays the saved model. Step 2 samples in one batch. Later steps go to the methods."""
+
     def __init__(
         self,
         model: Model,
@@ -24,57 +38,98 @@ class Search:
         sampler: Sampler = "mdu",
         starts: Array | None = None,
     ) -> None:
-        self._trials = Trials(model, cases, rng, deadline)
+        with np.errstate(all="ignore"):
+            self._trials = Trials(model, cases, rng, deadline)
         self._sampling = Sampling(self._trials, sampler)
-        self._resampling: Resampling | None = None
+        self._starts = starts
+        self._suggested: tuple[Array, Array, Array, Array] | None = None
+        self._methods: Methods | None = None
         self._steps = 0
-        self._suggested = [] if starts is None else [self._trials.region.locate(starts)]
-        self.promise = 0.5
 
     def step(self, threads: int = 1) -> Step:
-        trials, region = self._trials, self._trials.region
+        """One slice of work. It may raise OutOfTime."""
+        trials = self._trials
         trials.threads, before, name = threads, trials.work, "sampling"
+        if not trials.open.any():
+            return Step(name, 1.0)
         self._steps += 1
         with np.errstate(all="ignore"):
-            if not trials.open.any():
-                return Step(name, 1.0)
             if self._steps == 1:
-                boxes = trials.choose(max(min(64, 1000 // region.inputs), 1)) // trials.case_count
-                unit = faces(len(boxes), region.size, trials.rng)
-                unit[0] = 0.5
-                points = region.place(boxes, unit)
-                x = region.expand(boxes, points)
-                trials.record(boxes, points, x, np.array([trials.model.replay(point) for point in x]))
-                trials.work += 1000
+                name = self._open()
             elif self._steps == 2:
-                goals = trials.leaders(4)
-                self._sampling.survey(goals // trials.case_count, trials.best_points(goals))
-            elif self._suggested:
-                trials.evaluate(*self._suggested.pop())
-            elif self._steps % 3 == 1:
-                self._sampling.step()
+                trials.runner = fastest_runner(trials.runner.model, trials.objective.only_compares)
+                self._try_starts(SURVEY_WORK)
+                self._sampling.survey(max(trials.affordable(SURVEY_WORK), 2))
             else:
-                self._resampling = self._resampling or Resampling(trials)
-                self._resampling.step()
-                name = "resampling"
-            return Step(name, trials.work - before, trials.take_candidates())
+                name = self._take_turn()
+            return Step(name, trials.work - before, trials.candidates.take())
 
     def suggest(self, boxes: Array, lower: Array, upper: Array, points: Array) -> None:
-        region = self._trials.region
+        """Parts of boxes that a prover cannot close, the worst first, each with its worst whole input."""
         if len(boxes):
-            self._suggested = [(boxes, region.snap(boxes, region.restrict(points)))]
+            self._suggested = boxes, lower, upper, points
 
     def restrict(self, open: Array) -> None:
+        """(B, C): which cases have not been proved."""
         self._trials.open &= open.ravel()
 
     @property
     def closest(self) -> tuple[Array, float] | None:
+        """The whole input with the least margin so far, and that margin."""
         return self._trials.closest
 
     @property
     def margins(self) -> Array:
+        """(B, C): the least margin so far of each case. At most 0 is a hit."""
         return self._trials.margins.reshape(-1, self._trials.case_count)
 
     @property
+    def promise(self) -> float:
+        """From 0 to 1, how likely more search is to pay."""
+        if self.exhausted:
+            return 0.0
+        return self._methods.outlook.promise if self._methods else 0.5
+
+    @property
     def exhausted(self) -> bool:
-        return not self._trials.open.any() or (self._steps > 0 and not self._trials.region.size)
+        trials = self._trials
+        if not trials.region.size and self._steps and np.count_nonzero(trials.region.usable) == 1:
+            return True
+        return not trials.open.any() or bool(self._methods and self._methods.exhausted)
+
+    def _open(self) -> str:
+        trials, waiting = self._trials, self._trials.candidates
+        count = trials.affordable(OPENING_WORK)
+        self._sampling.centres((count + 1) // 2)
+        if not waiting.waiting:
+            self._try_starts(OPENING_WORK)
+        if waiting.waiting or not trials.region.size or trials.point_work > OPENING_WORK:
+            return "sampling"
+        self._sampling.survey(count)
+        if waiting.waiting or trials.point_work > SWEEP_WORK / 24:
+            return "sampling"
+        goal = trials.leaders(1)
+        limit, gap = trials.work + SWEEP_WORK, trials.scores.min()
+        for _ in Sweeper(trials, int(goal[0]), trials.best_points(goal)[0]).run():
+            if trials.scores.min() < 0.7 * gap:
+                limit, gap = min(trials.work + SWEEP_WORK, LONGEST_OPENING), trials.scores.min()
+            if waiting.waiting or trials.work > limit:
+                break
+        return "sweeping"
+
+    def _try_starts(self, work: float) -> None:
+        if self._starts is not None and len(self._starts):
+            count = min(max(self._trials.affordable(work), 2), self._trials.capacity)
+            self._trials.evaluate(*self._trials.region.locate(self._starts[:count]))
+            self._starts = self._starts[count:]
+
+    def _take_turn(self) -> str:
+        if self._methods is None:
+            from boxrl.search.methods import Methods
+
+            self._methods = Methods(self._trials, self._sampling)
+        self._try_starts(SURVEY_WORK)
+        if self._suggested:
+            self._methods.follow(*self._suggested)
+            self._suggested = None
+        return "sampling" if self._trials.candidates.waiting else self._methods.take_turn()

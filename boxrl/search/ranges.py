@@ -10,6 +10,7 @@ from boxrl.search.designs import faces
 from boxrl.search.extrema import Extrema, Records
 from boxrl.search.objective import Objective
 from boxrl.search.region import Region
+from boxrl.search.runners import Batched
 from boxrl.search.slopes import Exact, Pullback, Slopes
 from boxrl.search.trials import BATCH_NUMBERS, CALL_WORK, COORDINATE_WORK
 from boxrl.spec.cases import Cases
@@ -50,7 +51,7 @@ class RangeSearch:
         self._batch = max(min(max(int(ROUND_WORK / self._point_work), 4), capacity), 1)
         self._slopes: Slopes | None
         try:
-            self._slopes = Exact(model, region)
+            self._slopes = Exact(Batched(model), region)
         except Unsupported:
             self._slopes = None
         self._launched, self._moves, self._quiet_since = 0, MOVES, 0

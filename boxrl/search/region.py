@@ -1,11 +1,15 @@
 """Input boxes as a search sees them: only the inputs that vary, and only values that their types have."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from boxrl.arrays import Array, DType
 from boxrl.network.ports import Port
+
+if TYPE_CHECKING:
+    from boxrl.search.ties import Ties
 
 # A side longer than this is searched by orders of magnitude, as if it had no end.
 ENDLESS = 1e12
@@ -46,6 +50,18 @@ class Region:
         self.types = [(np.flatnonzero(owner == number), dtype) for number, dtype in enumerate(types)]
         self._coarser = [(at, dtype) for at, dtype in self.types if dtype != self.dtype and len(at)]
         self.is_integer: Array = np.array([dtype.kind != "f" for dtype in types])[owner]
+        self.ties: Ties | None = None
+
+    def tie(self, matrix: Array, targets: Array) -> None:
+        """From now on, snap points to where `whole input @ matrix.T == targets[box]`."""
+        from boxrl.search.ties import Ties
+
+        pinned = matrix.copy()
+        pinned[:, self.free] = 0
+        if matrix[:, self.free].any():
+            self.ties = Ties(
+                matrix[:, self.free], targets - self._pinned @ pinned.T, self.resolution, self.is_integer
+            )
 
     def limits(self, boxes: Array) -> tuple[Array, Array]:
         return _rows(self.lower, boxes), _rows(self.upper, boxes)
@@ -75,6 +91,12 @@ class Region:
         return np.minimum(inside, upper, out=inside)  # type: ignore[no-any-return]
 
     def snap(self, boxes: Array, points: Array) -> Array:
+        """Nearby points of the region."""
+        if self.ties:
+            points = self.ties.meet(boxes, self.clip(boxes, points), *self.limits(boxes))
+        return self.round(boxes, points)
+
+    def round(self, boxes: Array, points: Array) -> Array:
         """The nearest points of the boxes that the inputs' types can hold."""
         points = self.clip(boxes, points)
         for columns, dtype in self._coarser:

@@ -1,75 +1,63 @@
 """Resampling around the best points. It needs no gradient, and closes in on regions one float wide."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from boxrl.arrays import Array
-from boxrl.search.designs import faces
+from boxrl.search.starts import Starts
 from boxrl.search.trials import Trials
 
-ROUND_WORK = 1000.0
-ROUNDS = 3
-PATIENCE = 5  # rounds without real gain, before a walker starts afresh
+ROUND_WORK = 600.0
+MOVE_WORK = 200.0
+CHILDREN = int(24)
+PATIENCE = int(5)  # rounds without real gain, before a walker starts afresh
 
 
-class Resampling:
-    """Walkers, each with a goal, that move to the best of a cloud of children at many scales."""
+def resample(trials: Trials, starts: Starts) -> Iterator[None]:
+    """Walkers, each with a goal, move to the best of a cloud of children at many scales."""
+    batch = max(trials.affordable(ROUND_WORK), min(4, trials.capacity))
+    size = max(batch // CHILDREN, 1)
+    children, each = batch // size, np.arange(size)
+    goals, points = np.zeros(size, int), np.zeros((size, trials.region.size), trials.region.dtype)
+    drift, scores, radii, idle = np.zeros_like(points), np.zeros(size), np.ones(size), np.full(size, PATIENCE)
+    while True:
+        done = np.flatnonzero((idle >= PATIENCE) | ~trials.open[goals] | (scores <= 0))
+        if len(done):
+            starts.mark_seen(goals[done[scores[done] > 0]])
+            goals[done], points[done], reach = starts.draw(len(done))
+            drift[done], scores[done], radii[done], idle[done] = 0, np.inf, reach / 4, 0
+        scales = radii[:, None] * np.exp(trials.rng.uniform(-2.5, 2.0, (size, children)))
+        scales[np.isinf(scores), 0] = 0  # a start is its own first child
+        cloud = points[:, None] + _moves(trials, goals, points, scales, drift)
+        cloud, results = trials.score(np.repeat(goals, children), cloud.reshape(size * children, -1))
+        best = results.reshape(size, children).argmin(axis=1)
+        cloud, results = cloud[best + children * each], results[best + children * each]
+        better = results < scores
+        idle = np.where(results < 0.98 * scores, 0, idle + 1)
+        # On a plateau, keep moving and keep the radius.
+        level = np.where(results == scores, radii, radii / 4)
+        radii = np.minimum(
+            np.where(better & (scales[each, best] > 0), np.sqrt(radii * scales[each, best]), level), 1
+        )
+        drift = 0.6 * drift + np.where((better & np.isfinite(scores))[:, None], cloud - points, 0)
+        accepted = results <= scores
+        points[accepted], scores[accepted] = cloud[accepted], results[accepted]
+        trials.work += MOVE_WORK
+        yield
 
-    name = "resampling"
 
-    def __init__(self, trials: Trials) -> None:
-        self._trials = trials
-        batch = trials.affordable(ROUND_WORK)
-        count = max(batch // 32, 1)
-        self._children = max(batch // count, 2)
-        self._goals = np.zeros(count, int)
-        self._points = np.zeros((count, trials.region.size), trials.region.dtype)
-        self._drift = np.zeros_like(self._points)
-        self._scores = np.full(count, np.inf)
-        self._radii = np.ones(count)
-        self._idle = np.full(count, PATIENCE)
-        self._polished = np.full(len(trials.open), np.inf)
-
-    def step(self) -> None:
-        for _ in range(ROUNDS):
-            self._restart()
-            self._move()
-
-    def _restart(self) -> None:
-        trials = self._trials
-        done = np.flatnonzero((self._idle >= PATIENCE) | ~trials.open[self._goals])
-        if not len(done):
-            return
-        goals = trials.choose(len(done))
-        boxes = goals // trials.case_count
-        points = trials.region.place(boxes, faces(len(done), trials.region.size, trials.rng))
-        warm = (trials.scores[goals] < self._polished[goals]) & (np.diff(goals, prepend=-1) != 0)
-        points[warm] = trials.best_points(goals[warm])
-        self._polished[goals] = trials.scores[goals]
-        self._goals[done], self._points[done], self._drift[done] = goals, points, 0
-        self._scores[done] = np.where(warm, trials.scores[goals], np.inf)
-        self._radii[done], self._idle[done] = np.where(warm, 0.05, 0.5), 0
-
-    def _move(self) -> None:
-        trials, rng, region = self._trials, self._trials.rng, self._trials.region
-        count, children = len(self._goals), self._children
-        shape = (count, children, region.size)
-        radii = self._radii[:, None] * np.exp(rng.uniform(-2.5, 2.0, shape[:2]))
-        moves = rng.standard_normal(shape, np.float32)
-        moves *= rng.random(shape, np.float32) < rng.uniform(0.2, 1.2, (count, children, 1))
-        moves *= radii[:, :, None]
-        moves = moves * region.span(self._goals // trials.case_count, self._points)[:, None]
-        moves[:, ::2] += self._drift[:, None] * rng.exponential(1, (count, (children + 1) // 2, 1))
-        goals = np.repeat(self._goals, children)
-        boxes = goals // trials.case_count
-        points = region.snap(boxes, (self._points[:, None] + moves).reshape(len(goals), -1))
-        scores: Array = trials.own(trials.evaluate(boxes, points), goals).max(axis=0)
-        trials.work += 150
-        best = scores.reshape(count, children).argmin(axis=1) + children * np.arange(count)
-        scores, points = scores[best], points[best]
-        better = scores < self._scores
-        self._idle = np.where(scores < 0.98 * self._scores, 0, self._idle + 1)
-        self._idle[scores <= 0] = PATIENCE
-        self._radii = np.where(better, np.sqrt(self._radii * radii.ravel()[best]), self._radii / 4)
-        moved = (better & np.isfinite(self._scores))[:, None]
-        self._drift = 0.6 * self._drift + np.where(moved, points - self._points, 0)
-        self._points[better], self._scores[better] = points[better], scores[better]
+def _moves(trials: Trials, goals: Array, points: Array, scales: Array, drift: Array) -> Array:
+    """(walkers, children, free). Each child moves its own share of the inputs, so that it can stay on a face."""
+    region, rng = trials.region, trials.rng
+    shape = (*scales.shape, region.size)
+    shares = 1.3 * (1.3 * region.size) ** -(rng.random((*scales.shape, 1), np.float32) ** 2)
+    moved = rng.random(shape, np.float32) < shares
+    span = region.span(goals // trials.case_count, points)[:, None]
+    lengths = span * scales[:, :, None].astype(region.dtype)
+    if region.is_integer.any():
+        lengths = np.maximum(lengths, region.is_integer)
+    moves: Array = (rng.random(shape, np.float32) - 0.5) * moved * 3 * lengths
+    # Half of the children also follow the walker's recent path, which leads along ridges.
+    moves[:, 1::2] += drift[:, None] * rng.standard_exponential((shape[0], shape[1] // 2, 1), np.float32)
+    return moves

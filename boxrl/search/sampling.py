@@ -1,5 +1,7 @@
 """Batches of independent samples over all open boxes."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from boxrl.arrays import Array
@@ -7,39 +9,49 @@ from boxrl.options import Sampler
 from boxrl.search.designs import corners, design, faces
 from boxrl.search.trials import CALL_WORK, Trials
 
-FIRST_WORK = 1500.0
-LATER_WORK = 3000.0
-DESIGNED = 40  # points of the first batch that come from the user's sampler
+BATCH_WORK = 2500.0
+MOST_DESIGNED = 24  # points of one survey that come from the user's sampler
 
 
 class Sampling:
-    name = "sampling"
-
     def __init__(self, trials: Trials, sampler: Sampler) -> None:
         self._trials, self._sampler = trials, sampler
         self._turn = 0  # boxes take turns, so that each of thousands is reached
+        self.typical = np.zeros(trials.case_count)  # each case's middle score in the last survey
 
-    def survey(self, boxes: Array, points: Array) -> None:
-        """The first batch, which holds these points too, and measures the rows' spreads."""
+    def centres(self, count: int) -> None:
+        boxes = self._open_boxes()[:count]
+        self._trials.evaluate(boxes, self._trials.region.place(boxes, np.full((len(boxes), 1), 0.5)))
+
+    def survey(self, count: int) -> None:
+        """An even design, corners, faces and the best points so far, by which the rows' spreads are measured."""
         trials, region = self._trials, self._trials.region
-        count = max(trials.affordable(FIRST_WORK), min(4, trials.capacity))
-        even = design(self._sampler, min(count // 4, DESIGNED), region.size, trials.rng, trials.deadline)
-        ends = corners(count // 4, region.size, trials.rng)
+        even = design(self._sampler, min(count // 4, MOST_DESIGNED), region.size, trials.rng, trials.deadline)
+        ends = corners(count // 3, region.size, trials.rng)
         unit = np.concatenate([even, ends, faces(count - len(even) - len(ends), region.size, trials.rng)])
-        new = self._next_boxes(count)
-        boxes, points = np.concatenate([boxes, new]), np.concatenate([points, region.place(new, unit)])
-        x = region.expand(boxes, points)
-        y = trials.model.evaluate(x, trials.threads)
-        trials.work += 5 * CALL_WORK + len(x) * trials.point_work
+        goals, boxes = trials.leaders(count // 8 + 1), self._next_boxes(count)
+        points = np.concatenate([trials.best_points(goals), region.place(boxes, unit)])
+        boxes = np.concatenate([goals // trials.case_count, boxes])
+        x, y = trials.run(boxes, points)
+        trials.work += 5 * CALL_WORK
         trials.calibrate(boxes, x, y)
-        trials.record(boxes, points, x, y)
+        scores = trials.objective.margins(trials.record(boxes, points, x, y))
+        self.typical = np.sort(scores, axis=1)[:, len(x) // 2]
+        trials.widen_range(trials.runner.finish(y) if trials.runner.finish else y)
 
-    def step(self) -> None:
+    def run(self) -> Iterator[None]:
         trials = self._trials
-        boxes = self._next_boxes(trials.affordable(LATER_WORK))
-        trials.evaluate(boxes, trials.region.place(boxes, faces(len(boxes), trials.region.size, trials.rng)))
+        while True:
+            boxes = self._next_boxes(trials.affordable(BATCH_WORK))
+            trials.evaluate(
+                boxes, trials.region.place(boxes, faces(len(boxes), trials.region.size, trials.rng))
+            )
+            yield
+
+    def _open_boxes(self) -> Array:
+        return np.flatnonzero(self._trials.open.reshape(-1, self._trials.case_count).any(axis=1))
 
     def _next_boxes(self, count: int) -> Array:
-        boxes = np.flatnonzero(self._trials.open.reshape(-1, self._trials.case_count).any(axis=1))
+        boxes = self._open_boxes()
         self._turn += count
         return boxes[np.arange(self._turn - count, self._turn) % len(boxes)]

@@ -1,4 +1,6 @@
-"""Every point that a search tries passes through here: it is scored, recorded, and kept if it is a hit."""
+"""Every point that a search tries passes through here: it is run, scored and recorded."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -7,15 +9,22 @@ from boxrl.deadline import Deadline
 from boxrl.network.model import Model
 from boxrl.search.objective import Objective
 from boxrl.search.region import Region
-from boxrl.search.spread import far_apart
+from boxrl.search.runners import Singly
+from boxrl.search.slopes import Slopes
+from boxrl.search.spread import Candidates
 from boxrl.spec.cases import Cases
 
 # The most numbers in one array of a batch, and among the best points that are kept.
 BATCH_NUMBERS = 4_000_000
 KEPT_NUMBERS = 16_000_000
-MOST_CANDIDATES = 32  # in one step
 CALL_WORK = 100.0  # NumPy's and onnxruntime's overhead on one batch, in microseconds
-COORDINATE_WORK = 0.012  # to draw, move and clip one free input
+COORDINATE_WORK = 0.008  # to draw, move and clip one free input
+SPARE = 0.1  # a row pulls until it is met by this share of what its case's worst row misses by
+
+
+def _broken_rows(own: Array) -> Array:
+    worst = own.max(axis=0)
+    return np.where(worst > 0, np.maximum(own / worst + SPARE, 0), own == worst)
 
 
 class Trials:
@@ -26,48 +35,94 @@ class Trials:
     """
 
     def __init__(self, model: Model, cases: Cases, rng: np.random.Generator, deadline: Deadline) -> None:
-        self.model, self.rng, self.deadline = model, rng, deadline
+        self.rng, self.deadline = rng, deadline
+        self.runner = Singly(model)
         self.region = region = Region(model.inputs, cases.inner_lower, cases.inner_upper)
         self.objective = Objective(cases)
+        self.objective.tie(region)
+        self.candidates = Candidates()
         self.threads = 1
         self.work = 0.0
         box_count, self.case_count = len(cases.limits), len(cases.members)
         self.open: Array = np.repeat(region.usable, self.case_count)
+        self.out_of_range = np.zeros(len(self.open), bool)  # by the boundary check
         self.weights = np.ones(len(cases.rows))
         self.scores = np.full(len(self.open), np.inf)
         self.margins = np.full(len(self.open), np.inf)
+        self.closest: tuple[Array, float] | None = None
+        self.output_range = np.full((2, model.output_count), np.inf) * [[1], [-1]]
         # Each goal has a slot for its best point. Goals share slots if that would take too much memory.
         slots = min(max(KEPT_NUMBERS // max(box_count * region.size, 1), 1), self.case_count)
         boxes, numbers = np.divmod(np.arange(len(self.open)), self.case_count)
         self._slot = boxes * slots + numbers % slots
         self._kept = np.zeros((box_count * slots, region.size), region.dtype)
         self._kept_scores = np.full(box_count * slots, np.inf)
-        self.closest: tuple[Array, float] | None = None
-        self._found: list[tuple[float, Array]] = []
-        self._offered: set[int] = set()
-        outputs = sum(port.size for port in model.outputs)
-        self.capacity = max(BATCH_NUMBERS // (region.inputs + outputs + self.objective.footprint), 1)
-        self.overhead = COORDINATE_WORK * region.size + 0.001 * region.inputs + self.objective.cost + 0.03
+        self._footprint = region.inputs + model.output_count + self.objective.footprint
+        self._overhead = COORDINATE_WORK * region.size + 0.001 * self._footprint + self.objective.cost + 0.03
+
+    @property
+    def capacity(self) -> int:
+        """The most points that memory allows in one batch."""
+        return min(max(BATCH_NUMBERS // self._footprint, 1), self.runner.capacity)
 
     @property
     def point_work(self) -> float:
-        return self.model.cost + self.overhead
+        return self.runner.cost + self._overhead
 
     def affordable(self, work: float, passes: float = 1) -> int:
         """How many points a batch may hold, if it is to take about this much work."""
-        return min(max(int(work / (passes * self.point_work)), 1), self.capacity)
+        return min(max(int(work * self.threads / (passes * self.point_work)), 1), self.capacity)
+
+    def run(self, boxes: Array, points: Array) -> tuple[Array, Array]:
+        """Whole inputs and the runner's outputs, not yet recorded."""
+        x = self.region.expand(boxes, points)
+        self.work += CALL_WORK + len(x) * self.point_work
+        size = self.capacity
+        if len(x) <= size:
+            return x, self.runner.run(x, self.threads)
+        return x, np.concatenate(
+            [self.runner.run(x[at : at + size], self.threads) for at in range(0, len(x), size)]
+        )
 
     def evaluate(self, boxes: Array, points: Array) -> Array:
-        """Run a batch, and return its (R, N) weighted excesses."""
+        """Run and record points of the region, and return their (R, N) weighted excesses."""
+        return self.record(boxes, points, *self.run(boxes, points))
+
+    def score(self, goals: Array, points: Array) -> tuple[Array, Array]:
+        """Snap points into the region, run and record them. Returns them, and each one's score for its goal."""
+        boxes = goals // self.case_count
+        points = self.region.snap(boxes, points)
+        return points, self.own(self.evaluate(boxes, points), goals).max(axis=0)
+
+    def differentiate(
+        self, slopes: Slopes, goals: Array, points: Array, blend: Callable[[Array], Array] = _broken_rows
+    ) -> tuple[Array, Array]:
+        """Run and record points of the region. Returns their `own` rows, and the gradient of a blend of those.
+
+        `blend` maps the (K, N) own rows to their (K, N) shares.
+        """
+        boxes = goals // self.case_count
         x = self.region.expand(boxes, points)
-        y = self.model.evaluate(x, self.threads)
-        self.work += CALL_WORK + len(x) * self.point_work
-        return self.record(boxes, points, x, y)
+        y, pullback = slopes.run(boxes, points, self.threads)
+        self.work += 2 * CALL_WORK + len(x) * slopes.passes * self.point_work
+        own = self.own(self.record(boxes, points, x, y), goals)
+        rows = self.objective.members[goals % self.case_count]
+        shares = np.zeros((len(goals), len(self.weights)))
+        np.maximum.at(shares, (np.arange(len(goals))[:, None], rows), blend(own).T * self.weights[rows])
+        by_y, by_x = self.objective.slopes(shares, x, y)
+        gradient = pullback(by_y).astype(self.region.dtype, copy=False)
+        if by_x is not None:
+            gradient += self.region.restrict(by_x)
+        return own, gradient
 
     def record(self, boxes: Array, points: Array, x: Array, y: Array) -> Array:
         """Take note of a batch that has been run, and return its (R, N) weighted excesses."""
-        excess = self.objective.excess(boxes, x, y)
-        weighted: Array = excess * self.weights[:, None]
+        guide = excess = self.objective.excess(boxes, x, y)
+        if self.runner.finish:
+            y = self.runner.finish(y)
+            excess = self.objective.excess(boxes, x, y)
+            guide = np.where(excess <= 0, np.minimum(guide, 0), guide)
+        weighted: Array = guide * self.weights[:, None]
         scores = self.objective.margins(weighted)
         known = self.scores.reshape(-1, self.case_count)
         if len(known) == 1:
@@ -77,12 +132,9 @@ class Trials:
             cases, at = np.nonzero(scores < known[boxes].T)
         if len(at):
             self._improve(boxes[at] * self.case_count + cases, scores[cases, at], at, points, x, y, excess)
+            self.widen_range(y[at[:1]])
         if scores.min() <= 0:
-            best = scores.min(axis=0)
-            hits = np.flatnonzero(best <= 0)
-            hits = hits[best[hits].argsort(kind="stable")]
-            hits = hits[:: len(hits) // (8 * MOST_CANDIDATES) + 1]
-            self._found += [(best[hit], x[hit].copy()) for hit in hits]
+            self.candidates.add_hits(x, scores.min(axis=0))
         return weighted
 
     def _improve(
@@ -98,22 +150,34 @@ class Trials:
         np.minimum.at(self._kept_scores, slots, scores)
         kept = scores == self._kept_scores[slots]
         self._kept[slots[kept]] = points[at[kept]]
-        best = margins.argmin()
-        if self.closest is None or margins[best] < self.closest[1]:
+        best = np.lexsort((scores, margins))[0]
+        point = at[best, None]
+        if self.closest is None or margins[best] <= self.closest[1]:
             self.closest = x[at[best]].astype(np.float64), float(margins[best])
         # The gate runs points singly, and may round a near miss the other way.
-        allowance = self.objective.rounding(x[at[best], None], y[at[best], None], self.region.resolution)
-        if margins[best] > 0 and (own[best] <= allowance[rows[best], 0]).all():
-            self._found.append((scores[best], x[at[best]].copy()))
+        if 0 < margins[best] < 1e-2 / self.weights[rows[best]].min():
+            allowance = self.objective.rounding(x[point], y[point], self.region.resolution)
+            if (own[best] <= allowance[rows[best], 0]).all():
+                self.candidates.add(x[at[best]], scores[best])
+
+    def widen_range(self, y: Array) -> None:
+        np.fmin(self.output_range[0], np.fmin.reduce(y), out=self.output_range[0])
+        np.fmax(self.output_range[1], np.fmax.reduce(y), out=self.output_range[1])
 
     def calibrate(self, boxes: Array, x: Array, y: Array) -> None:
         """Weigh each row by its spread over these samples. Earlier scores no longer compare, and are dropped."""
-        values = self.objective.excess(boxes, x, y) + self.objective.cases.limits[boxes].T
+        values = self.objective.excess(boxes, x, y) + self.objective.limits[boxes].T
         values = np.sort(values[:, np.isfinite(values).all(axis=0)], axis=1)
         if count := values.shape[1]:
             spread = values[:, count - 1 - count // 8] - values[:, count // 8]
             spread = np.where(spread > 0, spread, values[:, -1] - values[:, 0])
-            self.weights = 1 / np.clip(np.where(spread > 0, spread, 1), 1e-100, 1e15)
+            usual = spread[spread > 0].mean() if spread.any() else 1.0
+            # Few samples measure a spread badly, so it is drawn towards the usual one.
+            trust = count / (count + 16) if self.objective.members.shape[1] == 1 else 1.0
+            spread = np.where((spread > 0) & ~self.objective.is_tie, spread, usual) ** trust * usual ** (
+                1 - trust
+            )
+            self.weights = 1 / np.clip(spread, 1e-15, 1e15)
         self.scores[:] = self._kept_scores[:] = np.inf
 
     def own(self, weighted: Array, goals: Array) -> Array:
@@ -124,13 +188,14 @@ class Trials:
         return weighted[rows.T, np.arange(len(goals))]  # type: ignore[no-any-return]
 
     def leaders(self, count: int) -> Array:
-        """Up to `count` open goals, the nearest to a hit first."""
+        """Up to `count` open goals, the nearest to a hit first. One that looks out of range counts as farther."""
         goals = np.flatnonzero(self.open)
         self.work += 0.05 * len(goals)
-        return goals[self.scores[goals].argsort(kind="stable")[:count]]
+        distances = self.scores[goals] * np.where(self.out_of_range[goals], 4, 1)
+        return goals[distances.argsort(kind="stable")[:count]]
 
     def choose(self, count: int) -> Array:
-        """Open goals at random: the nth nearest to a hit with a chance of about 1/n."""
+        """Open goals at random, in order: the nth nearest to a hit with a chance of about 1/n."""
         goals = self.leaders(len(self.open))
         quantiles = (np.arange(count) + self.rng.random()) / count
         return goals[((2 * len(goals) + 1) ** quantiles - 1).astype(int) // 2]  # type: ignore[no-any-return]
@@ -138,15 +203,3 @@ class Trials:
     def best_points(self, goals: Array) -> Array:
         """The best point so far of each goal, or some point of its box."""
         return self.region.snap(goals // self.case_count, self._kept[self._slot[goals]])
-
-    def take_candidates(self) -> Array | None:
-        """The hits and near misses not offered before: the best, then others far apart."""
-        found, self._found = sorted(self._found, key=lambda pair: pair[0]), []
-        fresh = {hash(point.tobytes()): point for _, point in found}
-        keys = [key for key in fresh if key not in self._offered]
-        if not keys:
-            return None
-        points = np.array([fresh[key] for key in keys], np.float64)
-        chosen = far_apart(points, MOST_CANDIDATES)
-        self._offered.update(keys[number] for number in chosen)
-        return points[chosen]

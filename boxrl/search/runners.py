@@ -1,0 +1,82 @@
+"""Ways to run a model for a search."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from boxrl.arrays import Array
+from boxrl.errors import Unsupported
+from boxrl.network.model import Model
+from boxrl.search.compiled import compiled
+
+if TYPE_CHECKING:
+    from boxrl.network.graph import Graph
+
+# The most numbers that a batch may hold over all of a graph's nodes.
+GRAPH_NUMBERS = 24_000_000
+
+
+class Singly:
+    """The unmodified model, point by point. It needs no reading of the graph, and so no import of onnx."""
+
+    # From what `run` gives to the model's outputs, where they differ.
+    finish: Callable[[Array], Array] | None = None
+    capacity = 4096  # points in one batch
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        # Microseconds a point. Only sizes are known: every weight is read, and an image's many times over.
+        is_image = any(sum(length > 1 for length in port.shape) > 1 for port in model.inputs)
+        self.cost = 20 + len(model.saved.data) / 20_000 + model.input_count * (0.2 if is_image else 0.01)
+
+    def run(self, x: Array, threads: int) -> Array:
+        return np.array([self.model.replay(point) for point in x])
+
+    @property
+    def graph(self) -> "Graph":
+        """What `run` computes. Raises Unsupported."""
+        return self.model.graph
+
+
+class Batched(Singly):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        try:
+            self.capacity = max(GRAPH_NUMBERS // sum(node.size for node in model.graph.nodes), 1)
+            self.cost = model.cost
+        except Unsupported:
+            self.cost = max(self.cost - 20, model.cost)
+
+    def run(self, x: Array, threads: int) -> Array:
+        return self.model.evaluate(x, threads)
+
+
+class Headless(Batched):
+    """Gives a classifier's logits. For rows that only compare outputs they serve as well, and never saturate."""
+
+    def __init__(self, model: Model) -> None:
+        from boxrl.search.head import apply_head, find_head, without_head
+
+        head = find_head(model.graph)
+        if head is None:
+            raise Unsupported("the model's outputs are not squashed")
+        super().__init__(model)
+        self._graph = compiled(model, "headless", lambda: without_head(model.graph, head))
+        self.finish = lambda logits: apply_head(head, logits)
+
+    def run(self, x: Array, threads: int) -> Array:
+        from boxrl.network.emit import Program
+
+        return compiled(self.model, ("logits", threads), lambda: Program(self._graph, threads)).run(x)[0]
+
+    @property
+    def graph(self) -> "Graph":
+        return self._graph
+
+
+def fastest_runner(model: Model, only_compares: bool) -> Batched:
+    try:
+        return Headless(model) if only_compares else Batched(model)
+    except Unsupported:
+        return Batched(model)
