@@ -149,8 +149,8 @@ def _source(network: NetworkSource) -> ModelSource:
 
 def _targets(result: Target, violation: Target, sources: list[object]) -> list[str | None]:
     paths = [None if target is None else os.fspath(target) for target in (result, violation)]
-    if paths != [None, None]:
-        require_writable(paths, sources)
+    require_writable(paths[0], sources)
+    require_writable(paths[1], [*sources, result])
     return paths
 
 

@@ -23,7 +23,7 @@ class Usage(NamedTuple):
 
 def directory() -> str:
     if chosen := os.environ.get("BOXRL_CACHE_DIR"):
-        return os.path.expanduser(chosen)
+        return os.path.expandvars(os.path.expanduser(chosen))  # as diskcache will
     from platformdirs import user_cache_dir
 
     return os.path.join(user_cache_dir("boxrl", appauthor=False), "results")
@@ -97,7 +97,7 @@ def digest(*parts: object) -> str:
 
 
 def _seal(key: str, value: Any) -> bytes:
-    """JSON with a checksum that ties it to its key, so that neither damage nor a misplaced row is believed."""
+    """JSON with a checksum that ties it to its key, so that no damaged or misplaced row is believed."""
     import json
 
     text = json.dumps(value, separators=(",", ":"))

@@ -7,7 +7,7 @@ from diskcache.core import MODE_RAW
 
 
 class _BytesDisk(diskcache.Disk):  # type: ignore[misc]
-    """Keeps every value in the database. By default diskcache unpickles rows, and opens the files they name."""
+    """Keeps every value in the database. diskcache would unpickle rows, and open the files they name."""
 
     def store(self, value: bytes, read: bool, key: object = None) -> tuple[int, int, None, bytes]:
         return 0, MODE_RAW, None, value

@@ -19,7 +19,7 @@ class Problem:
         self.prop = prop
 
     def cases(self, deadline: Deadline | None = None) -> Iterator[Cases]:
-        return split_cases(self.prop, self.model.inputs, deadline=deadline)
+        return split_cases(self.prop, self.model.inputs, deadline, outputs=self.model.outputs)
 
 
 def _require_size(prop: str, declared: int, model: str, ports: Sequence[Port], kind: str) -> None:

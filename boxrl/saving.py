@@ -40,20 +40,17 @@ def _arrays_file(point: "Point", archive: bool) -> bytes:
     return file.getvalue()
 
 
-def require_writable(targets: "list[str | None]", sources: "list[object]") -> None:
+def require_writable(target: str | None, others: list[object]) -> None:
     """Refuse a hopeless or harmful place for an answer now, rather than after the work."""
-    taken = [os.path.realpath(source) for source in sources if isinstance(source, str | os.PathLike)]
-    for target in targets:
-        if target is None:
-            continue
-        path = os.path.realpath(target)
-        if os.path.isdir(path):
-            raise BoxRLError(f"{target!r}: cannot write the file: it is a folder")
-        if not os.path.isdir(os.path.dirname(path)):
-            raise BoxRLError(f"{target}: cannot write the file: its folder does not exist")
-        if path in taken:
-            raise BoxRLError(f"{target}: cannot write the file: this command also uses it for something else")
-        taken.append(path)
+    if target is None:
+        return
+    path = os.path.realpath(target)
+    if os.path.isdir(path):
+        raise BoxRLError(f"{target or repr(target)}: cannot write the file: it is a folder")
+    if not os.path.isdir(os.path.dirname(path)):
+        raise BoxRLError(f"{target}: cannot write the file: its folder does not exist")
+    if any(isinstance(other, str | os.PathLike) and os.path.realpath(other) == path for other in others):
+        raise BoxRLError(f"{target}: cannot write the file: this command also uses it for something else")
 
 
 def write_file(path: str, data: bytes) -> None:

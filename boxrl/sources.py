@@ -3,8 +3,6 @@
 import os
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-import numpy as np
-
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError
@@ -52,6 +50,4 @@ def named_point(model: Model, x: Array, y: Array) -> Point:
 def explanation(problem: Problem, x: Array, y: Array) -> tuple[str, ...]:
     from boxrl.spec.explain import explain
 
-    if not (np.isfinite(x).all() and np.isfinite(y).all()):
-        return ()
-    return tuple(explain(problem.prop, problem.model.inputs, x, y))
+    return tuple(explain(problem.prop, problem.model.inputs, x, y, outputs=problem.model.outputs))

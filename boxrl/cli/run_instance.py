@@ -16,7 +16,7 @@ def run_instance(words: list[str], started: float) -> Reply:
     if len(words) != 6 or words[0] != "v1":
         raise BoxRLError(USAGE)
     network, prop, result_path, timeout = words[2:]
-    require_writable([result_path], [network, prop])
+    require_writable(result_path, [network, prop])
     try:
         reply = _solve(network, prop, result_path, _seconds(timeout), started)
     except Exception as error:

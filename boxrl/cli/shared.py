@@ -47,8 +47,10 @@ def ask(
     """Run `work` under the time limit. `overdue` replies in its place if it has to be stopped."""
     given = vars(arguments)
     result_path = given.get("result")
-    require_writable([result_path, given.get("save_violation")], [arguments.network, arguments.prop])
+    sources = [arguments.network, arguments.prop]
+    require_writable(result_path, sources)
     try:
+        require_writable(given.get("save_violation"), [*sources, result_path])
         options = checked_options(**{name: given.get(name) for name in Options._fields})
     except BoxRLError as error:
         return failure(error, result_path)

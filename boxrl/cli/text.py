@@ -20,7 +20,7 @@ def headline(answer: Result | Estimate) -> str:
 
 def point_lines(title: str, point: Point, explanation: Sequence[str], verbose: bool) -> list[str]:
     lines = [*tensor_lines("X", point.inputs, verbose), *tensor_lines("Y", point.outputs, verbose)]
-    return [f"{title}:", *(f"  {line}" for line in lines + shortened(explanation, verbose))]
+    return [f"{title}:", *(f"  {line}" for line in (*lines, *explanation))]
 
 
 def tensor_lines(letter: str, tensors: "Mapping[str, Array]", verbose: bool) -> list[str]:

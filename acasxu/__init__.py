@@ -1,0 +1,1 @@
+"""The ACAS Xu benchmark, and the table of the BoxRL-NNV paper."""
