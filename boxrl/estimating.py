@@ -71,7 +71,8 @@ def _stages(problem: Problem, request: Request, count: int) -> Iterator[Estimate
     yield (known := known._replace(method="boundary check", refined_extrema=refined))
     if not np.isfinite(refined).all():
         raise Unsupported("some output is not finite at any sample")
-    known = known._replace(boundary_check=boundary_check(problem.prop.formula, *refined.T, deadline))
+    least, greatest = refined.T
+    known = known._replace(boundary_check=boundary_check(problem.prop.formula, least, greatest, deadline))
     if known.boundary_check == "unsat":
         reason = "no violation fits within the estimated output ranges; they are samples, not a proof"
         yield known._replace(verdict=Verdict.LIKELY_HOLDS, reason=reason)
@@ -130,7 +131,7 @@ class _Samples:
         if not self._request.cache:
             return None
         (entry,) = Store(self._request.deadline).fetch([self._key()])
-        return entry and (entry["samples"], np.array(entry["sampled"]), np.array(entry["refined"]))  # type: ignore[no-any-return]
+        return entry and (entry["samples"], np.array(entry["sampled"]), np.array(entry["refined"]))
 
     def store_extrema(self, sampled: Array, refined: Array) -> None:
         if self._request.cache and np.isfinite(sampled).all():

@@ -91,7 +91,7 @@ class Memory:
             points = np.array(entry["points"], np.float64).reshape(-1, width)
         except (TypeError, KeyError, ValueError, OverflowError):
             return np.empty((0, width))
-        return points[np.isfinite(points).all(axis=1)]  # type: ignore[no-any-return]
+        return points[np.isfinite(points).all(axis=1)]
 
 
 def _outcome(verdict: Verdict, entry: dict[str, Any]) -> Outcome:

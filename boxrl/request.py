@@ -37,7 +37,7 @@ class Request:
 def checked_options(**choices: Any) -> Options:
     """`Options` from a user's choices, where None means the default."""
     given = {name: value for name, value in choices.items() if value is not None}
-    options = Options(**{"jobs": _usable_cores()} | given)
+    options = Options(jobs=_usable_cores())._replace(**given)
     if options.sampler not in get_args(Sampler):
         raise BoxRLError(f"sampler must be one of {', '.join(get_args(Sampler))}, not {options.sampler!r}")
     if not (options.search or options.proof):

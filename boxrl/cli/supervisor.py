@@ -68,16 +68,20 @@ def _serve(work: "Work", result_path: str | None, outbox: int, lifeline: int, re
         with lock, open(outbox, "wb", closefd=False) as pipe:
             pipe.write(len(data).to_bytes(_HEADER_BYTES) + data)
 
-    def follow_parent() -> None:
-        os.read(lifeline, 1)  # returns only when the parent is gone
-        os._exit(BUG)
-
     try:
-        _thread.start_new_thread(follow_parent, ())
+        _die_with_parent(lifeline)
         reply = _attempt(work, send if report else None, result_path)
         send((reply.code, reply.out, reply.err, reply.files))
     finally:
         os._exit(BUG)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """The pipe closes however the parent ends. That raises SIGIO here, which on Linux is fatal."""
+    import fcntl
+
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _attempt(work: "Work", progress: "Callable[[str], None] | None", result_path: str | None) -> Reply:
