@@ -1,0 +1,86 @@
+"""A network as the provers see it: layers of neurons, joined by noisy affine links."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from boxrl.arrays import Array
+from boxrl.prove.links import ELEMENT_COST, Link
+from boxrl.prove.parts import Part, Products
+from boxrl.prove.rounding import Arithmetic
+
+# Passes over a row's coefficients to choose their lines.
+PASSES_PER_NEURON = 8
+
+
+class Layer:
+    """Neurons z and their results h. These are as many, except that a product takes two neurons."""
+
+    def __init__(self, link: Link, parts: Sequence[Part]) -> None:
+        self.link = link
+        ends = list(accumulate(part.size for part in parts))
+        self.parts = [(part, slice(end - part.size, end)) for part, end in zip(parts, ends, strict=True)]
+        self.size = ends[-1]
+        self.products = parts[-1].size // 2 if isinstance(parts[-1], Products) else 0
+        self.width = self.size - self.products
+
+    def spread(self, coefficients: Array) -> Array:
+        """Coefficients on the results, as coefficients on each neuron's line."""
+        if not self.products:
+            return coefficients
+        return np.hstack([coefficients, coefficients[:, -self.products :]])
+
+    def gather(self, lines: Array) -> Array:
+        """The results, from the value of each neuron's line. It is the transpose of `spread`."""
+        if not self.products:
+            return lines
+        results = lines[:, : self.width].copy()
+        results[:, -self.products :] += lines[:, self.width :]
+        return results
+
+    def _joined(self, function: Callable[[Part, slice], Array]) -> Array:
+        pieces = [function(part, span) for part, span in self.parts]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
+
+    def bent(self, lower: Array, upper: Array) -> Array:
+        return self._joined(lambda part, span: part.bent(lower[:, span], upper[:, span]))
+
+    def cut(self, lower: Array, upper: Array) -> Array:
+        return self._joined(lambda part, span: part.cut(lower[:, span], upper[:, span]))
+
+    def image(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        if len(self.parts) == 1:
+            return self.parts[0][0].image(lower, upper)
+        low, high = self._joined(lambda part, span: np.stack(part.image(lower[:, span], upper[:, span])))
+        return low, high
+
+    def relax(self, lower: Array, upper: Array, noise: Array) -> Array:
+        table = np.empty((4, *lower.shape), lower.dtype)
+        for part, span in self.parts:
+            part.relax(lower[:, span], upper[:, span], noise[:, span], table[:, :, span])
+        return table
+
+    @cached_property
+    def free_slopes(self) -> Array:
+        """(2, neurons): the least and the greatest slope that a lower line may be tuned to."""
+        slopes = self._joined(lambda part, _: np.repeat(np.array([part.free_slopes or (0, 0)]).T, part.size, 1))
+        return slopes.astype(self.link.bias.dtype)
+
+
+class Circuit:
+    """Layer 0 is the free inputs, and has no entry in `layers`. The last layer is the property's terms."""
+
+    def __init__(self, free: Array, layers: Sequence[Layer], arithmetic: Arithmetic) -> None:
+        self.free = free  # the model's inputs that vary
+        self.layers = dict(enumerate(layers, start=1))
+        self.last = len(layers)
+        self.arithmetic = arithmetic
+        self.neurons = sum(layer.size for layer in layers)
+        self.widest = max(len(free), *(layer.size for layer in layers))
+        passes = PASSES_PER_NEURON * ELEMENT_COST * arithmetic.work.itemsize / 4
+        costs = (layer.link.cost + passes * layer.size for layer in layers)
+        # Microseconds to take one row from each layer back to the inputs, and NumPy calls for a batch.
+        self.cost = list(accumulate(costs, initial=passes * len(free) / 2))
+        self.calls = list(accumulate((12 + layer.link.calls for layer in layers), initial=8))

@@ -1,0 +1,174 @@
+"""One round of input splitting on a batch of boxes: bound, refute, clip, and split what is left."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from boxrl.arrays import Array
+from boxrl.deadline import Deadline
+from boxrl.prove.circuit import Circuit
+from boxrl.prove.enclosure import Enclosure, Planes, both_sides, for_rows
+from boxrl.prove.frontier import Batch, Round, flattened, layered, select
+from boxrl.prove.goal import Goal, mix_planes
+from boxrl.prove.parts import OFFSET, OFFSET_CHANGE
+from boxrl.prove.rounding import DOUBLE, dot, unit
+from boxrl.prove.tuning import Pace, Tuner
+from boxrl.spec.cases import Cases
+
+import os
+TUNE = int(os.environ.get("TUNE", 0))
+RULE = os.environ.get("RULE", "blame")
+MIX = int(os.environ.get("MIX", 12))
+PW = float(os.environ.get("PW", 0.0))
+
+
+class Swings(NamedTuple):
+    """How far each input moves each bent neuron of a layer."""
+
+    owners: Array
+    neurons: Array
+    sizes: Array  # (neurons, inputs)
+
+
+def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, deadline: Deadline) -> Round:
+    """`batch` has each box's number in `cases`, its open cases, and bounds on its inputs and any neurons."""
+    enclosure = Enclosure(circuit, layered(batch, "lower"), layered(batch, "upper"))
+    swings = {}
+    for k in circuit.layers:
+        enclosure.bound_by_intervals(k)
+        swings[k] = _tighten(enclosure, k, deadline)
+        enclosure.settle(k)
+    goal = Goal(cases, batch["box"], enclosure)
+    owners, open_cases, planes = _refute_rows(goal, cases.members, batch["open"])
+    empty = select(batch, slice(0))
+    if not len(owners):
+        return Round(empty, empty, enclosure.work)
+
+    rows = cases.members[open_cases]
+    radius = enclosure.radius[owners]
+    weights = np.ones(rows.shape, radius.dtype)
+    if rows.shape[1] > 1:
+        at_centre = planes.constants + np.vecdot(planes.slopes, enclosure.centre[owners, None])
+        weights = mix_planes(at_centre.T.copy(), (planes.slopes * radius[:, None]).transpose(1, 2, 0).copy(), MIX)
+    tuner = Tuner(enclosure, owners, circuit.last)
+    bounds, mixture = tuner.refute(goal, rows, weights, Pace(TUNE, 0.4, decay=0.8))
+    planes = Planes(
+        np.concatenate([planes.slopes, mixture.slopes[:, None]], axis=1),
+        np.column_stack([planes.constants, mixture.constants]),
+    )
+    lower, upper = _clip(enclosure.lower[0][owners], enclosure.upper[0][owners], planes)
+    left = np.flatnonzero(~(bounds > 0) & ~(lower > upper).any(axis=1))
+    if not len(left):
+        return Round(empty, empty, enclosure.work)
+
+    boxes, starts = np.unique(owners[left], return_index=True)
+    still_open = np.zeros_like(batch["open"])
+    still_open[owners[left], open_cases[left]] = True
+    worst = left[np.lexsort((bounds[left], owners[left]))[starts]]
+    parents = select(
+        {"box": batch["box"], "open": still_open}
+        | flattened("lower", enclosure.lower)
+        | flattened("upper", enclosure.upper),
+        boxes,
+    )
+    lower, upper = np.minimum.reduceat(lower[left], starts), np.maximum.reduceat(upper[left], starts)
+    parents["lower", 0], parents["upper", 0] = lower, upper
+    widths = (enclosure.upper[0] - enclosure.lower[0])[boxes]
+    parents["share"] = batch["share"][boxes] * np.where(widths > 0, (upper - lower) / widths, 1).prod(axis=1)
+    parents["bound"] = bounds[worst]
+    parents["point"] = np.clip(enclosure.worst_points(mixture, owners)[worst], lower, upper)
+
+    blame, noise = _blame(tuner, swings, worst, boxes)
+    own_swing = np.abs(mixture.slopes[worst]) * radius[worst]
+    stuck = (blame.sum(axis=1) + own_swing.sum(axis=1) < 0.5 * noise) & np.isfinite(bounds[worst])
+    shrink = (upper - lower) / (2 * radius[worst])
+    scores = np.nan_to_num(blame + (PW + 1e-6) * own_swing) * shrink
+    if RULE == "width":
+        scores = upper - lower
+    splittable = upper - lower > 16 * unit(circuit.arithmetic.work) * np.maximum(-lower, upper) + 1e-30
+    scores = np.where(scores.max(axis=1, keepdims=True) > 0, scores, upper - lower)
+    # A box that clipping has just made thin is worth bounding once more.
+    stuck |= ~splittable.any(axis=1) & (upper - lower >= 0.5 * widths).all(axis=1)
+    axes = np.where(splittable, scores, -1).argmax(axis=1)
+    return Round(_halves(parents, np.flatnonzero(~stuck), axes), select(parents, stuck), enclosure.work)
+
+
+def _tighten(enclosure: Enclosure, k: int, deadline: Deadline) -> Swings:
+    bent = enclosure.circuit.layers[k].bent(enclosure.lower[k], enclosure.upper[k])
+    owners, neurons = np.divmod(np.flatnonzero(bent), bent.shape[1])
+    rows = both_sides(owners, neurons, enclosure.centre)
+    slopes = np.empty((2 * len(owners), enclosure.centre.shape[1]), enclosure.centre.dtype)
+    bounds = np.empty(len(slopes))
+    for chunk in enclosure.chunks(k, len(slopes)):
+        deadline.check()
+        planes = enclosure.neuron_planes(k, *(column[chunk] for column in rows))
+        slopes[chunk], bounds[chunk] = planes.slopes, enclosure.minimum(planes, rows[0][chunk])
+    enclosure.narrow(k, *rows, bounds)
+    np.abs(slopes, out=slopes)
+    return Swings(owners, neurons, (slopes[::2] + slopes[1::2]) * for_rows(enclosure.radius, owners))
+
+
+def _refute_rows(goal: Goal, members: Array, is_open: Array) -> tuple[Array, Array, Planes]:
+    """The (box, case) pairs that no single row refutes, with the planes of their rows: (pairs, K, ...)."""
+    owners, cases = np.nonzero(is_open)
+    count = len(goal.rows)
+    distinct, places = np.unique(owners[:, None] * count + members[cases], return_inverse=True)
+    row_owners, rows = np.divmod(distinct, count)
+    planes = goal.row_planes(row_owners, rows)
+    places = places.reshape(len(owners), -1)
+    left = ~(goal.enclosure.minimum(planes, row_owners) > 0)[places].any(axis=1)
+    return owners[left], cases[left], Planes(planes.slopes[places[left]], planes.constants[places[left]])
+
+
+def _clip(lower: Array, upper: Array, planes: Planes) -> tuple[Array, Array]:
+    """Shrink boxes to where all their planes are at most zero. The result is crossed where that is nowhere."""
+    lower, upper = lower.T.copy(), upper.T.copy()
+    rounding = 4 * (len(lower) + 8) * unit(DOUBLE)
+    size = np.maximum(-lower, upper)
+    for slopes, constants in zip(
+        planes.slopes.transpose(1, 2, 0).astype(DOUBLE, order="C")[::-1], planes.constants.T[::-1], strict=True
+    ):
+        least = constants + np.minimum(slopes * lower, slopes * upper).sum(axis=0)
+        room = rounding * (np.abs(constants) + (np.abs(slopes) * size).sum(axis=0)) + 1e-300 - least
+        reach = np.where(np.isfinite(room), room, np.inf) / np.abs(slopes)
+        lower, upper = (
+            np.where(slopes < 0, np.fmax(lower, upper - reach), lower),
+            np.where(slopes > 0, np.fmin(upper, lower + reach), upper),
+        )
+    return lower.T, upper.T
+
+
+def _blame(tuner: Tuner, swings: dict[int, Swings], worst: Array, boxes: Array) -> tuple[Array, Array]:
+    """What each input costs the worst bound of each box through slack lines, and what noise costs it."""
+    enclosure = tuner.enclosure
+    row_of = np.full(enclosure.boxes, -1)
+    row_of[boxes] = worst
+    inputs = enclosure.centre.shape[1]
+    blame, noise = np.zeros((enclosure.boxes, inputs)), np.zeros(len(boxes))
+    for k, (coefficients, slopes, _) in tuner.passes.items():
+        noise += dot(np.abs(coefficients[worst] * slopes[worst]), enclosure.noise[k][boxes])
+        kept = np.flatnonzero(row_of[swings[k].owners] >= 0)
+        if not len(kept):
+            continue
+        owners, neurons, sizes = (column[kept] for column in swings[k])
+        weight = coefficients[row_of[owners], neurons]
+        slack = np.abs(enclosure.tables[k][OFFSET_CHANGE, owners, neurons]) * np.abs(weight)
+        if RULE == "neg":
+            slack *= np.where(weight > 0, 0.3, 1)
+        if RULE == "sq":
+            sizes = sizes * sizes
+        shares = sizes * (slack / (sizes @ np.ones(inputs, sizes.dtype) + 1e-30))[:, None]
+        first = np.flatnonzero(np.diff(owners, prepend=-1))
+        blame[owners[first]] += np.add.reduceat(shares, first)
+    return blame[boxes], noise
+
+
+def _halves(parents: Batch, rows: Array, axes: Array) -> Batch:
+    """Two children for each parent in `rows`. Those with the worst bounds come last, and so go on first."""
+    rows = np.repeat(rows[np.argsort(-parents["bound"][rows], kind="stable")], 2)
+    children = select(parents, rows)
+    lower, upper = children["lower", 0], children["upper", 0]
+    children["share"] /= 2
+    left, axes = np.arange(0, len(rows), 2), axes[rows[::2]]
+    upper[left, axes] = lower[left + 1, axes] = 0.5 * lower[left, axes] + 0.5 * upper[left, axes]
+    return children

@@ -1,0 +1,195 @@
+"""The affine map from earlier layers' results to one layer's neurons, with its noise."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from boxrl.arrays import Array
+from boxrl.network.graph import Graph, Node
+from boxrl.network.ops.kinds import Affine
+from boxrl.prove.rounding import DOUBLE, Arithmetic, drift
+
+# For estimates of work, in microseconds.
+MULTIPLY_COST = 4e-5
+ELEMENT_COST = 4e-4
+
+
+class Link(ABC):
+    """z = sum of maps[j] @ h[sources[j]] + bias + noise. Arrays are (rows, neurons) in the working type."""
+
+    sources: tuple[int, ...]
+    bias: Array
+    cost: float  # of one row
+    calls: int  # into NumPy, for any number of rows
+    ceiling: float  # a peak from here on may have overflowed
+    has_tight_intervals: bool
+
+    @abstractmethod
+    def push(self, values: Sequence[Array]) -> Array:
+        """The linear part, forwards."""
+
+    @abstractmethod
+    def push_radius(self, radii: Sequence[Array]) -> Array:
+        """The same with the absolute values of the coefficients."""
+
+    @abstractmethod
+    def pull(self, coefficients: Array) -> list[Array]:
+        """The linear part, backwards: coefficients on each source."""
+
+    @abstractmethod
+    def noise(self, magnitudes: Sequence[Array]) -> tuple[Array, Array]:
+        """The noise on each neuron, and the largest number met, given the sources' magnitudes."""
+
+    def pull_neurons(self, neurons: Array, signs: Array) -> list[Array]:
+        coefficients = np.zeros((len(neurons), len(self.bias)), self.bias.dtype)
+        coefficients[np.arange(len(neurons)), neurons] = signs
+        return self.pull(coefficients)
+
+
+class OperatorLink(Link):
+    """Walks the graph's own operators, so that a convolution never becomes a matrix."""
+
+    def __init__(self, graph: Graph, sources: tuple[int, ...], arithmetic: Arithmetic) -> None:
+        self.graph, self.sources, self.arithmetic = graph, sources, arithmetic
+        self._steps: dict[Node, Affine] = {}
+        for node in graph.nodes[len(graph.inputs) :]:
+            assert isinstance(node.op, Affine)
+            self._steps[node] = node.op
+        self._absolutes = {node: op.absolute() for node, op in self._steps.items()}
+        self.ceiling = min(arithmetic.ceiling(node.dtype) for node in graph.nodes)
+        self.calls = len(self._steps)
+        self.has_tight_intervals = sum(op.mixes for op in self._steps.values()) <= 1
+        self.cost = sum(
+            node.size * (ELEMENT_COST + MULTIPLY_COST * op.mixes * op.roundings(node))
+            for node, op in self._steps.items()
+        )
+        self.size = graph.outputs[0].size
+
+    @cached_property
+    def bias(self) -> Array:  # type: ignore[override]
+        zeros = [np.zeros((1, node.size)) for node in self.graph.inputs]
+        return self._walk(zeros, lambda node: self._steps[node].forward)[0].astype(self.arithmetic.work)
+
+    @cached_property
+    def _adjoints(self) -> dict[Node, tuple[Affine, ...]]:
+        return {node: op.adjoints(node) for node, op in self._steps.items()}
+
+    @cached_property
+    def roundings(self) -> int:
+        """The most that a term meets on its way through in either direction, with casts and sums."""
+        uses = dict.fromkeys(self.graph.nodes, 0)
+        for node in self._steps:
+            for operand in node.inputs:
+                uses[operand] += 1
+        most = dict.fromkeys(self.graph.inputs, 0)
+        for node, op in self._steps.items():
+            backward = max(adjoint.roundings(adjoint(node)) for adjoint in self._adjoints[node])
+            own = max(op.roundings(node), backward)
+            most[node] = max(most[n] + uses[n] - 1 for n in node.inputs) + own + (own > 0)
+        # The bias makes the same trip, in float64.
+        return most[self.graph.outputs[0]] * (2 if self.arithmetic.work == DOUBLE else 1) + 2
+
+    def _walk(self, values: Sequence[Array], function: Callable[[Node], Callable[..., Array]]) -> Array:
+        results = dict(zip(self.graph.inputs, values, strict=True))
+        for node in self._steps:
+            results[node] = function(node)(*(results[n] for n in node.inputs))
+        return results[self.graph.outputs[0]]
+
+    def push(self, values: Sequence[Array]) -> Array:
+        return self._walk(values, lambda node: self._steps[node].linear)
+
+    def push_radius(self, radii: Sequence[Array]) -> Array:
+        return self._walk(radii, lambda node: self._absolutes[node].linear)
+
+    def pull(self, coefficients: Array) -> list[Array]:
+        pending = {self.graph.outputs[0]: coefficients}
+        for node in reversed(self._steps):
+            upstream = pending.pop(node)
+            for operand, adjoint in zip(node.inputs, self._adjoints[node], strict=True):
+                part = adjoint.linear(upstream)
+                pending[operand] = pending[operand] + part if operand in pending else part
+        return [pending[node] for node in self.graph.inputs]
+
+    def noise(self, magnitudes: Sequence[Array]) -> tuple[Array, Array]:
+        ones = np.ones(len(magnitudes[0]), self.arithmetic.work)
+        return self._noise(magnitudes, ones, self.roundings, count_zeros=True)
+
+    def _noise(
+        self, magnitudes: Sequence[Array], offset_weight: Array, roundings: int, *, count_zeros: bool
+    ) -> tuple[Array, Array]:
+        arithmetic = self.arithmetic
+        magnitude, error, peak = drift(
+            self.graph, self._absolutes, magnitudes, offset_weight, arithmetic, count_zeros=count_zeros
+        )
+        own, summing = arithmetic.own_error(roundings), arithmetic.dot_error
+        noise = error + own * magnitude + summing * offset_weight[:, None] * np.abs(self.bias)
+        # The allowance is itself rounded, here and where it is used.
+        return noise * (1 + 4 * (own + summing + arithmetic.own_error(8 * self.calls))), peak * (1 + own)
+
+    def as_matrices(self) -> "MatrixLink":
+        """The same link with its operators merged. The noise is still that of the operators as saved."""
+        sizes = [node.size for node in self.graph.inputs]
+        starts = np.cumsum(sizes)[:-1]
+        basis = np.eye(sum(sizes) + 1)
+        parts = np.split(basis[:, :-1], starts, axis=1)
+        matrix = self.push(parts)[:-1]
+        merging = self.roundings if self.arithmetic.work == DOUBLE else 2
+        noise, peak = self._noise(parts, basis[:, -1], merging + max(matrix.shape), count_zeros=False)
+        gains = np.column_stack([noise, peak]) * (1 + self.arithmetic.own_error(len(basis)))
+        work = self.arithmetic.work
+        matrices, gain_parts = (np.split(m.astype(work), starts) for m in (matrix, gains[:-1]))
+        return MatrixLink(self.sources, matrices, self.bias, gains[-1].astype(work), gain_parts, self.ceiling)
+
+
+class MatrixLink(Link):
+    """Dense matrices. Noise, with the peak as one more column, is `floor + sum of magnitudes @ gains`."""
+
+    has_tight_intervals = True
+
+    def __init__(
+        self,
+        sources: tuple[int, ...],
+        matrices: Sequence[Array],
+        bias: Array,
+        floor: Array,
+        gains: Sequence[Array],
+        ceiling: float,
+    ) -> None:
+        self.sources, self.bias, self.ceiling = sources, bias, ceiling
+        self.matrices = list(matrices)  # (source, neurons)
+        self._transposed = [np.ascontiguousarray(matrix.T) for matrix in matrices]
+        self._floor, self._gains = floor, gains
+        self.calls = len(sources)
+        self.cost = MULTIPLY_COST * sum(matrix.size for matrix in matrices)
+
+    @cached_property
+    def _absolutes(self) -> list[Array]:
+        return [np.abs(matrix) for matrix in self.matrices]
+
+    def push(self, values: Sequence[Array]) -> Array:
+        return _sum_of_products(values, self.matrices)
+
+    def push_radius(self, radii: Sequence[Array]) -> Array:
+        return _sum_of_products(radii, self._absolutes)
+
+    def pull(self, coefficients: Array) -> list[Array]:
+        return [coefficients @ matrix for matrix in self._transposed]
+
+    def pull_neurons(self, neurons: Array, signs: Array) -> list[Array]:
+        return [matrix.take(neurons, axis=0) * signs[:, None] for matrix in self._transposed]
+
+    def noise(self, magnitudes: Sequence[Array]) -> tuple[Array, Array]:
+        if not self._gains:
+            both = np.broadcast_to(self._floor, (len(magnitudes[0]), len(self._floor)))
+        else:
+            both = _sum_of_products(magnitudes, self._gains) + self._floor
+        return both[:, :-1], both[:, -1]
+
+
+def _sum_of_products(values: Sequence[Array], matrices: Sequence[Array]) -> Array:
+    total: Array = values[0] @ matrices[0]
+    for value, matrix in zip(values[1:], matrices[1:], strict=True):
+        total += value @ matrix
+    return total
