@@ -62,12 +62,12 @@ class Emitter:
 
     def constant(self, value: "Array | float") -> str:
         with np.errstate(over="ignore"):
-            return self._initializer(np.asarray(value, self.dtype))
+            return self.initializer(np.asarray(value, self.dtype))
 
     def integers(self, values: "Array | Sequence[int]") -> str:
-        return self._initializer(np.asarray(values, np.int64))
+        return self.initializer(np.asarray(values, np.int64))
 
-    def _initializer(self, array: Array) -> str:
+    def initializer(self, array: Array) -> str:
         name = self._name(array.shape)
         self._graph.initializer.append(numpy_helper.from_array(array, name))
         return name
@@ -153,7 +153,7 @@ class Program:
         self._outputs = [emitter.output(names[node]) for node in graph.outputs]
         self._feeds = emitter.feeds
         try:
-            self._session = _session(emitter.model.SerializeToString(), threads)
+            self._session = _session(emitter.model, threads)
         except MissingKernel:
             if self.dtype != np.float64:
                 raise
@@ -172,11 +172,15 @@ class Program:
         return [y.reshape(batch, *node.shape) for y, node in zip(results, self.graph.outputs, strict=True)]
 
 
-def _session(model: bytes, threads: int) -> Any:
+def _session(model: onnx.ModelProto, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
     # Batch sizes vary, and each would have its own plan of memory.
     options.enable_mem_pattern = False
+    # Only convolutions gain enough from onnxruntime's rewrites to repay the time that they take.
+    if not any(node.op_type == "Conv" for node in model.graph.node):
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+    data = model.SerializeToString()
+    return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"], enable_fallback=0)

@@ -66,6 +66,8 @@ def weights(*shape):
 GRID = np.arange(24).reshape(1, 4, 6)
 PADDED = np.pad(GRID, ((0, 0), (1, 2), (0, 1)), constant_values=-1)
 
+SPARSE = weights(320, 310) * np.isin(np.subtract.outer(range(320), range(310)), (-7, 0, 30))
+
 CURVES = [
     *(kind() for kind in (Relu, Abs, Sigmoid, Tanh, Exp, Log, Sin, Cos, Sqrt, Reciprocal, Square, Erf)),
     *(kind() for kind in (Softplus, Atan, Sign, Floor, Ceil, Round, Trunc, Positive)),
@@ -113,6 +115,7 @@ CASES = [
     case(Add(), (2, 3), (2, 3)),
     case(Dense(weights(4, 3)), (1, 4)),
     case(Dense(weights(3, 4).T), (2, 5, 4)),
+    case(Dense(SPARSE), (1, len(SPARSE))),
     case(Fill(weights(2, 3)), (4,)),
     case(Convert(np.float32), (3,)),
     case(Conv(weights(4, 3, 3, 2), (1, 1), (1, 0, 1, 1), (1, 1), 1), (1, 3, 5, 4)),
@@ -120,6 +123,8 @@ CASES = [
     case(Conv(weights(2, 2, 2, 1, 2), (2, 2, 1), (0, 1, 0, 0, 0, 3), (1, 1, 2), 1), (1, 2, 5, 3, 3)),
     case(ConvTranspose(weights(2, 3, 4, 4), (2, 2), (1, 1, 1, 1), (1, 1), 1, (0, 0)), (1, 2, 3, 2)),
     case(ConvTranspose(weights(4, 1, 2), (3,), (4, 0), (2,), 2, (2,)), (2, 4, 5)),
+    case(ConvTranspose(weights(2, 16, 2), (1,), (0, 3), (2,), 1, (1,)), (1, 2, 5)),
+    case(ConvTranspose(weights(2, 1, 2), (2,), (-1, -3), (1,), 1, (0,)), (1, 2, 3)),
     case(Mul(), (2, 3), (2, 3)),
     case(Maximum(), (2, 3), (2, 3)),
     case(Select(), (2, 3), (2, 3), (2, 3)),
@@ -128,6 +133,7 @@ CASES = [
     case(ReduceMax((0, -1)), (3, 2, 3)),
     case(ReduceMax((0,)), (1, 2)),
     case(MaxPool((2, 2), (2, 2), (0, 0, 0, 0), (1, 1)), (1, 2, 5, 4)),
+    case(MaxPool((3, 1), (3, 1), (0, 0, 0, 0), (1, 1)), (2, 16, 8, 2)),
     case(MaxPool((3, 2), (2, 1), (1, 0, 1, 1), (1, 1)), (2, 2, 5, 4)),
     case(MaxPool((2,), (1,), (2, 2), (3,)), (1, 2, 6)),
     *(

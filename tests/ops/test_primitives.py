@@ -16,7 +16,7 @@ from boxrl.network.ops.layout import Scatter, Sum
 from boxrl.network.ops.normalise import AlongAxis, Standardise
 from boxrl.network.ops.products import Mul, Select
 from boxrl.network.ops.steps import Stair
-from tests.ops.cases import CASES, name, of_kind
+from tests.ops.cases import CASES, SPARSE, name, of_kind
 
 
 def backward(case, dtype):
@@ -147,3 +147,13 @@ def test_a_node_times_itself_expands_to_one_square():
     x = placeholder((3,), np.float32)
     square = Mul().expand(Mul()(x, x))
     assert (name(square.op), square.inputs) == ("Square", (x,))
+
+
+@pytest.mark.parametrize("weight", [SPARSE, SPARSE.T, SPARSE + (np.arange(310) == 5), 0 * SPARSE])
+def test_a_sparse_matrix_acts_as_the_dense_one(weight):
+    op, x = Dense(weight), np.random.default_rng(0).normal(size=(2, len(weight)))
+    np.testing.assert_allclose(op.linear(x), x @ weight, atol=1e-12)
+    assert op.roundings(op(placeholder(x.shape[1:], np.float32))) == (weight != 0).sum(axis=0).max()
+    x[0, 9] = np.inf
+    with np.errstate(invalid="ignore"):
+        assert not np.isfinite(op.linear(x)[0]).any()

@@ -81,7 +81,7 @@ def test_overrides_replace_a_rule():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_pool_passes_a_gradient_once_among_equal_maxima(dtype):
     x = placeholder((4,), dtype)
-    pooled = MaxPool((2,), (2,), (0, 0), (1,))(Reshape((1, 1, 4))(x))
+    pooled = MaxPool((1, 2), (1, 2), (0,) * 4, (1, 1))(Reshape((1, 1, 1, 4))(x))
     _, pullback = Differentiator(Graph([x], [Reshape((2,))(pooled)])).run(np.ones((1, 4)))
     assert pullback(np.array([[1, 2]])).reshape(2, 2).sum(axis=1).tolist() == [1, 2]
 

@@ -1,6 +1,7 @@
 """Convolutions and pools in any geometry, against onnxruntime's own nodes."""
 
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -68,3 +69,16 @@ def test_max_pool(geometry):
     attributes = {"kernel_shape": kernel, "strides": strides, "pads": pads, "dilations": dilations}
     op = MaxPool(kernel, strides, pads, dilations)
     check(op, (2, 3, *image), lambda x: run_native("MaxPool", x, **attributes))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "side"), [(1000, 6), (3, 90)])
+def test_large_batches_in_both_directions(rows, side, dtype):
+    weight, x = weights(4, 3, 3, 3), weights(rows, 3, side, side)
+    op = Conv(weight, (2, 2), (1,) * 4, (1, 1), 1)
+    y = run_native("Conv", x, weight, strides=(2, 2), pads=(1,) * 4)
+    back = run_native("ConvTranspose", y, weight, strides=(2, 2), pads=(1,) * 4, output_padding=(1, 1))
+    (adjoint,) = op.adjoints(op(placeholder((1, 3, side, side), dtype)))
+    for each, source, expected in ((op, x, y), (adjoint, y, back)):
+        got = each.linear(source[:, None].astype(dtype))
+        np.testing.assert_allclose(got, expected[:, None].astype(dtype), atol=1e-4, strict=True)

@@ -1,7 +1,9 @@
 """Affine arithmetic. Constants broadcast to the input's shape, and never enlarge it."""
 
 import math
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
+from typing import Literal
 
 import numpy as np
 
@@ -10,9 +12,11 @@ from boxrl.network.emit import Emitter
 from boxrl.network.graph import Node
 from boxrl.network.ops.constant import Constant, powers_of_two
 from boxrl.network.ops.kinds import Affine
-from boxrl.network.ops.layout import Reshape, Sum
+from boxrl.network.ops.layout import Reshape
 
-__all__ = ["Add", "Convert", "Dense", "Divide", "Fill", "Scale", "Shift", "Sum"]
+# A matrix runs as a sum of gathers if it is this large, and no column has more than this share of nonzeros.
+SPARSE_NUMBERS = 1 << 16
+SPARSE_SHARE = 1 / 100
 
 
 class Pointwise(Affine):
@@ -153,6 +157,10 @@ class Dense(Affine):
 
     def linear(self, *arrays: Array) -> Array:
         x = arrays[0]
+        # Skipping a zero weight would hide the NaN that it makes of an infinity.
+        if self._sparse and x.dtype.kind == "f" and np.isfinite(x).all():
+            terms = (x.take(rows, axis=-1) * weights.like(x) for rows, weights in self._sparse)
+            return reduce(iadd, terms)
         product = x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) @ self._weight.like(x)
         return np.asarray(product.reshape(*x.shape[:-1], product.shape[1]))
 
@@ -171,14 +179,46 @@ class Dense(Affine):
 
     @cached_property
     def _terms(self) -> int:
-        return int(np.count_nonzero(self.weight, axis=0).max(initial=0))
+        return len(self._sparse) or _most_nonzeros(self.weight)
+
+    @cached_property
+    def _sparse(self) -> list[tuple[Array, Constant]]:
+        """For a sparse matrix, the rows and weights of each column's first nonzero, its second, and so on."""
+        height, width = self.weight.shape
+        limit = SPARSE_SHARE * height
+        if self.weight.size < SPARSE_NUMBERS or _most_nonzeros(self.weight[:, :: width // 4 + 1]) > limit:
+            return []
+        # Scan in memory order, whether or not this is a transposed view.
+        order: Literal["C", "F"] = "C" if self.weight.flags.c_contiguous else "F"
+        present = self.weight.ravel(order) != 0
+        if np.count_nonzero(present) > limit * width:
+            return []
+        rows, columns = np.unravel_index(np.flatnonzero(present), (height, width), order)
+        counts = np.bincount(columns, minlength=width)
+        if counts.max() > limit:
+            return []
+        by_column = np.argsort(columns, kind="stable")
+        rows, columns = rows[by_column], columns[by_column]
+        ranks = np.arange(len(rows)) - (counts.cumsum() - counts)[columns]
+        picks, weights = (np.zeros((counts.max(), width), dtype) for dtype in (np.int64, self.weight.dtype))
+        picks[ranks, columns], weights[ranks, columns] = rows, self.weight[rows, columns]
+        return list(zip(picks, map(Constant, weights), strict=True))
 
     def emit(self, emitter: Emitter, node: Node, *names: str) -> str:
         source = emitter.view(names[0], self.weight.shape[:1])
         row = self.weight.shape[1:]
+        if self._sparse:
+            picks = emitter.integers(np.stack([rows for rows, _ in self._sparse]))
+            weights = emitter.constant(np.stack([weights.value for _, weights in self._sparse]))
+            terms = emitter.op("Mul", emitter.op("Gather", source, picks, axis=1), weights)
+            return emitter.op("ReduceSum", terms, emitter.integers([1]), row=row, keepdims=0)
         if self.weight.flags.c_contiguous:
             return emitter.op("Gemm", source, emitter.matrix(self.weight), row=row)
         return emitter.op("Gemm", source, emitter.matrix(self.weight.T), row=row, transB=1)
+
+
+def _most_nonzeros(matrix: Array) -> int:
+    return int(np.count_nonzero(matrix, axis=0).max(initial=0))
 
 
 class Fill(Affine):

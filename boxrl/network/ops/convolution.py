@@ -4,19 +4,24 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from boxrl.arrays import Array, Shape
-from boxrl.network.emit import Emitter
-from boxrl.network.graph import Node
+from boxrl.network.emit import Emitter, Program
+from boxrl.network.graph import Graph, Node, placeholder
 from boxrl.network.ops.constant import Constant
 from boxrl.network.ops.kinds import Affine
 from boxrl.network.ops.windows import Windows, image_pads, negated, padded, padded_shape
 
-# Images are unfolded a few at a time, into about this many numbers, which stay in the cache.
-UNFOLDED_NUMBERS = 1 << 17
+# NumPy unfolds a few images at a time, into about this many numbers, which stay in the cache.
+UNFOLDED_NUMBERS = 1 << 18
+# Fewer images than this go one at a time, as they would make NumPy's inner loops too short.
+FEWEST_TOGETHER = 8
+# From this many unfolded numbers, float32 batches repay the opening of an onnxruntime session.
+SESSION_NUMBERS = 1 << 18
+# With this many channels, onnxruntime runs a transposed convolution of stride 1 faster as a plain one.
+WIDE_CHANNELS = 16
 
 
 class Convolution(Affine):
@@ -39,20 +44,29 @@ class Convolution(Affine):
         self.groups = int(groups)
         self.uncertainty = uncertainty
         self._matrices = Constant(weight.reshape(groups, len(weight) // groups, -1))
+        self._programs: dict[Shape, Program] = {}
 
     @abstractmethod
-    def _apply(self, images: Array, out: Array) -> None:
-        """Map a stack of images into `out`."""
+    def _apply(self, images: Array, shape: Shape) -> Array:
+        """Map (channels, *space, images) to `shape`, likewise. With images last, copies move long runs."""
 
     def linear(self, *arrays: Array) -> Array:
         x = arrays[0]
-        shape = self.shape(x.shape[1:])
-        images = x.reshape(len(x) * shape[0], *x.shape[2:])
+        source, shape = x.shape[1:], self.shape(x.shape[1:])
+        cells = min(math.prod(source[2:]), math.prod(shape[2:]))
+        unfolded = max(self.groups * self._matrices.value.shape[2], len(self.weight)) * max(cells, 1)
+        if x.dtype == np.float32 and len(x) * source[0] * unfolded >= SESSION_NUMBERS and min(shape) > 0:
+            if source not in self._programs:
+                node = placeholder(source, x.dtype)
+                self._programs[source] = Program(Graph([node], [self(node)]))
+            return self._programs[source].run(x)[0]
+        images = x.reshape(len(x) * shape[0], *source[1:])
         result = np.empty((len(images), *shape[1:]), x.dtype)
-        unfolded = math.prod(self.windows.kernel) * max(math.prod(x.shape[2:]), math.prod(shape[1:]))
-        step = max(UNFOLDED_NUMBERS // unfolded, 1)
+        step = min(UNFOLDED_NUMBERS // unfolded, len(images))
+        step = step if step >= FEWEST_TOGETHER else 1
         for start in range(0, len(images), step):
-            self._apply(images[start : start + step], result[start : start + step])
+            part = np.ascontiguousarray(np.moveaxis(images[start : start + step], 0, -1))
+            result[start : start + step] = np.moveaxis(self._apply(part, (*shape[1:], part.shape[-1])), -1, 0)
         return result.reshape(len(x), *shape)
 
 
@@ -60,14 +74,13 @@ class Conv(Convolution):
     """`weight` has the shape (outputs, inputs / groups, *kernel)."""
 
     def shape(self, *shapes: Shape) -> Shape:
-        return (shapes[0][0], len(self.weight), *self.windows.fit(shapes[0][2:]))
+        return (shapes[0][0], len(self.weight), *self.windows.count(shapes[0][2:]))
 
-    def _apply(self, images: Array, out: Array) -> None:
-        count = out.shape[2:]
-        source = padded(images, self.pads)
-        columns = np.stack([source[cell] for cell in self.windows.cells(count)], axis=2)
-        grouped = (len(images), self.groups, -1, math.prod(count))
-        np.matmul(self._matrices.like(images), columns.reshape(grouped), out=out.reshape(grouped))
+    def _apply(self, images: Array, shape: Shape) -> Array:
+        source = padded(images, _and_images(self.pads))
+        columns = np.stack([source[*cell, :] for cell in self.windows.cells(shape[1:-1])], axis=1)
+        matrices = self._matrices.like(images)
+        return np.asarray(matrices @ columns.reshape(self.groups, matrices.shape[2], -1)).reshape(shape)
 
     def adjoints(self, node: Node) -> tuple[Affine, ...]:
         unread = np.subtract(node.inputs[0].shape[2:], self.windows.extent(node.shape[2:])).tolist()
@@ -89,7 +102,7 @@ class Conv(Convolution):
 
 
 def _emit_conv(emitter: Emitter, source: str, weight: Array, windows: Windows, groups: int) -> str:
-    row = (len(weight), *windows.fit(emitter.rows[source][1:]))
+    row = (len(weight), *windows.count(emitter.rows[source][1:]))
     if min(windows.pads) < 0:
         source = emitter.pad(source, image_pads(windows.pads))
         windows = windows._replace(pads=(0,) * len(windows.pads))
@@ -119,14 +132,15 @@ class ConvTranspose(Convolution):
     def shape(self, *shapes: Shape) -> Shape:
         return (shapes[0][0], self.weight.shape[1] * self.groups, *self._net.extent(shapes[0][2:]))
 
-    def _apply(self, images: Array, out: Array) -> None:
-        count = images.shape[2:]
-        grouped = images.reshape(len(images), self.groups, -1, math.prod(count))
-        columns = (self._matrices.like(images).swapaxes(1, 2) @ grouped).reshape(*out.shape[:2], -1, *count)
-        canvas = np.zeros((*out.shape[:2], *padded_shape(out.shape[2:], self._net.pads)), out.dtype)
-        for index, cell in enumerate(self.windows.cells(count)):
-            canvas[cell] += columns[:, :, index]
-        out[...] = padded(canvas, negated(self._net.pads))
+    def _apply(self, images: Array, shape: Shape) -> Array:
+        matrices = self._matrices.like(images)
+        columns = matrices.swapaxes(1, 2) @ images.reshape(*matrices.shape[:2], -1)
+        columns = columns.reshape(shape[0], -1, *images.shape[1:])
+        pads = _and_images(self._net.pads)
+        canvas = np.zeros((shape[0], *padded_shape(shape[1:], pads)), images.dtype)
+        for index, cell in enumerate(self.windows.cells(images.shape[1:-1])):
+            canvas[*cell, :] += columns[:, index]
+        return padded(canvas, negated(pads))
 
     def adjoints(self, node: Node) -> tuple[Affine, ...]:
         return (Conv(self.weight, *self._net[1:], self.groups, self.uncertainty),)
@@ -142,44 +156,39 @@ class ConvTranspose(Convolution):
 
     @cached_property
     def _terms(self) -> int:
-        return int(np.count_nonzero(self._phases[0], axis=tuple(range(1, self.weight.ndim))).max())
-
-    @cached_property
-    def _phases(self) -> tuple[Array, Shape]:
-        """The weights and kernel of a plain convolution with a channel for each offset within a stride."""
-        rank = len(self.strides)
-        kernel = tuple(
-            -(-span // stride) for span, stride in zip(self.windows.spans, self.strides, strict=True)
-        )
-        split = [n for pair in zip(kernel, self.strides, strict=True) for n in pair]
-        inputs, outputs = len(self.weight) // self.groups, self.weight.shape[1]
-        spread = np.zeros((*self.weight.shape[:2], *np.multiply(kernel, self.strides)), self.weight.dtype)
-        cells: list[Any] = list(map(slice, (0,) * rank, self.windows.spans, self.dilations))
-        spread[..., *cells] = self.weight
-        taps, offsets = range(3, 3 + 2 * rank, 2), range(4, 4 + 2 * rank, 2)
-        spread = np.flip(spread.reshape(self.groups, inputs, outputs, *split), tuple(taps))
-        return spread.transpose(0, 2, *offsets, 1, *taps).reshape(-1, inputs, *kernel), kernel
+        """Only those cells of the kernel meet in one result that lie a whole number of strides apart."""
+        counts = np.count_nonzero(self._matrices.value, axis=1).reshape(-1, math.prod(self.windows.kernel))
+        cells = np.indices(self.windows.kernel).reshape(len(self.strides), -1).T
+        phases = np.ravel_multi_index(tuple((cells * self.dilations % self.strides).T), self.strides)
+        return max(int(counts[:, phases == phase].sum(axis=1).max()) for phase in set(phases.tolist()))
 
     def emit(self, emitter: Emitter, node: Node, *names: str) -> str:
-        """As a Conv and a shuffle, which onnxruntime runs faster than its ConvTranspose."""
-        weight, kernel = self._phases
-        rank = len(kernel)
-        ones = (1,) * rank
-        image = node.inputs[0].shape[2:]
-        # Compute only those strides of the uncropped result that reach the cropped one.
-        skipped = [pad // stride for pad, stride in zip(self.pads, self.strides, strict=False)]
-        starts = [pad % stride for pad, stride in zip(self.pads, self.strides, strict=False)]
-        count = [-(-(a + n) // s) for a, n, s in zip(starts, node.shape[2:], self.strides, strict=True)]
-        before = [k - 1 - skip for k, skip in zip(kernel, skipped, strict=True)]
-        after = [n + skip - size for n, skip, size in zip(count, skipped, image, strict=True)]
-        source = emitter.view(names[0], node.inputs[0].shape[1:])
-        name = _emit_conv(
-            emitter, source, weight, Windows(kernel, ones, (*before, *after), ones), self.groups
+        source, net = emitter.view(names[0], node.inputs[0].shape[1:]), self._net
+        rank = len(net.kernel)
+        if max(net.strides) == self.groups == 1 and node.shape[1] >= WIDE_CHANNELS:
+            weight = np.flip(self.weight, tuple(range(2, 2 + rank))).swapaxes(0, 1)
+            pads = tuple(span - 1 - pad for span, pad in zip(net.spans * 2, net.pads, strict=True))
+            return _emit_conv(emitter, source, weight, net._replace(pads=pads), 1)
+        # onnxruntime crops by any amount, but extends only the ends, and by less than a stride.
+        crops = net._replace(pads=tuple(max(pad, 0) for pad in net.pads))
+        if min(crops.extent(node.inputs[0].shape[2:])) < 1:
+            crops = net._replace(pads=(0,) * 2 * rank)
+        missing = np.subtract(crops.pads, net.pads)
+        extension = missing[rank:].clip(0, np.subtract(net.strides, 1))
+        missing[rank:] -= extension
+        name = emitter.op(
+            "ConvTranspose",
+            source,
+            emitter.constant(self.weight),
+            row=(node.shape[1], *padded_shape(node.shape[2:], negated(tuple(missing.tolist())))),
+            group=self.groups,
+            output_padding=extension.tolist(),
+            **crops.attributes(),
         )
-        whole = tuple(n * stride for n, stride in zip(count, self.strides, strict=True))
-        if self.strides != ones:
-            order = [0, *(axis for i in range(1, rank + 1) for axis in (rank + i, i))]
-            name = emitter.op("Transpose", emitter.view(name, (*self.strides, *count)), row=(-1,), perm=order)
-        ends = [a + n - size for a, n, size in zip(starts, node.shape[2:], whole, strict=True)]
-        name = emitter.view(name, (node.shape[1], *whole))
-        return emitter.pad(name, image_pads([*negated(tuple(starts)), *ends]))
+        return emitter.pad(name, image_pads(missing.tolist()))
+
+
+def _and_images(pads: Shape) -> Shape:
+    """Spatial pads, as pads of space and a last axis of images."""
+    rank = len(pads) // 2
+    return (*pads[:rank], 0, *pads[rank:], 0)

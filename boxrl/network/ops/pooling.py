@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -59,13 +60,13 @@ class MaxPool(Composite):
         self.windows = Windows.of(kernel, strides, pads, dilations)
 
     def shape(self, *shapes: Shape) -> Shape:
-        return (*shapes[0][:2], *self.windows.fit(shapes[0][2:]))
+        return (*shapes[0][:2], *self.windows.count(shapes[0][2:]))
 
     def forward(self, *arrays: Array) -> Array:
         x = arrays[0]
         source = padded(x, self.windows.pads, -math.inf)
         return reduce(
-            np.maximum, (source[cell] for cell in self.windows.cells(self.windows.fit(x.shape[3:])))
+            np.maximum, (source[cell] for cell in self.windows.cells(self.windows.count(x.shape[3:])))
         )
 
     def emit(self, emitter: Emitter, node: Node, *names: str) -> str:
@@ -73,7 +74,7 @@ class MaxPool(Composite):
         return emitter.op("MaxPool", source, row=node.shape[1:], **windows.attributes())
 
     def gradient(self, node: Node, upstream: Node) -> tuple[Node, ...]:
-        return (Unpool(self)(node.inputs[0], upstream),)
+        return (Unpool(self.windows)(node.inputs[0], node, upstream),)
 
     def expand(self, node: Node) -> Node:
         x = node.inputs[0]
@@ -97,18 +98,18 @@ def _poolable(emitter: Emitter, name: str, shape: Shape, windows: Windows) -> tu
 
 
 class Unpool(Operator):
-    """A pool's gradient. Of (x, upstream): each window's upstream goes to its first maximum in `x`."""
+    """A pool's gradient, of (input, result, upstream). Equal maxima share it, or the first takes it all."""
 
-    def __init__(self, pool: MaxPool) -> None:
-        self.pool = pool
+    def __init__(self, windows: Windows) -> None:
+        self.windows = windows
 
     def shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
 
     def forward(self, *arrays: Array) -> Array:
-        x, upstream = arrays
-        windows = self.pool.windows
-        source, top = padded(x, windows.pads, -math.inf), self.pool.forward(x)
+        x, top, upstream = arrays
+        windows = self.windows
+        source = padded(x, windows.pads, -math.inf)
         result = np.zeros_like(source)
         for cell in windows.cells(top.shape[3:]):
             taken = upstream * (source[cell] == top)
@@ -117,20 +118,46 @@ class Unpool(Operator):
         return padded(result, negated(windows.pads))
 
     def emit(self, emitter: Emitter, node: Node, *names: str) -> str:
-        source, windows = _poolable(emitter, names[0], node.shape, self.pool.windows)
+        kernel, strides, pads, _ = self.windows
+        if len(kernel) == 2 and kernel == strides == self.windows.spans and not any(pads):
+            return self._emit_tiled(emitter, node, *names)
+        return self._emit_scattered(emitter, node, *names)
+
+    def _emit_tiled(self, emitter: Emitter, node: Node, *names: str) -> str:
+        """Enlarge the maxima and compare. This is several times faster than asking MaxPool for indices."""
+        x, top, upstream = (
+            emitter.view(name, n.shape[1:]) for name, n in zip(names, node.inputs, strict=True)
+        )
+        kernel = self.windows.kernel
+        covered = self.windows.extent(emitter.rows[top][1:])
+        margin = tuple(image_pads([0, 0, *np.subtract(node.shape[2:], covered).tolist()]))
+        scales = emitter.initializer(np.array([1, 1, *kernel], np.float32))
+
+        def enlarged(name: str) -> str:
+            nearest: dict[str, Any] = {
+                "coordinate_transformation_mode": "asymmetric",
+                "nearest_mode": "floor",
+            }
+            return emitter.op("Resize", name, "", scales, row=(node.shape[1], *covered), **nearest)
+
+        winners = emitter.indicator(emitter.op("Equal", emitter.pad(x, negated(margin)), enlarged(top)))
+        density = emitter.op("AveragePool", winners, kernel_shape=kernel, strides=kernel)
+        shares = emitter.op("Div", upstream, emitter.op("Mul", density, emitter.constant(math.prod(kernel))))
+        return emitter.pad(emitter.op("Mul", winners, enlarged(shares)), margin)
+
+    def _emit_scattered(self, emitter: Emitter, node: Node, *names: str) -> str:
+        source, windows = _poolable(emitter, names[0], node.shape, self.windows)
         winners = emitter.op("MaxPool", source, row=(-1,), output=1, **windows.attributes())
         # The winners are numbered through the whole batch, so it is scattered as one row.
         whole = emitter.integers([-1])
-        places, updates = (emitter.op("Reshape", name, whole, row=()) for name in (winners, names[1]))
+        places, updates = (emitter.op("Reshape", name, whole, row=()) for name in (winners, names[2]))
         size = emitter.op("Shape", emitter.op("Reshape", source, whole))
         zeros = emitter.op("Expand", emitter.constant(0), size, row=())
         result = emitter.view(
             emitter.op("ScatterElements", zeros, places, updates, reduction="add"), emitter.rows[source]
         )
         return (
-            result
-            if windows is self.pool.windows
-            else emitter.pad(result, image_pads(negated(self.pool.windows.pads)))
+            result if windows is self.windows else emitter.pad(result, image_pads(negated(self.windows.pads)))
         )
 
     def gradient(self, node: Node, upstream: Node) -> tuple[Node, ...]:

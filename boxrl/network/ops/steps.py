@@ -47,6 +47,11 @@ class Sign(Jump):
     def forward(self, *arrays: Array) -> Array:
         return np.asarray(np.sign(arrays[0]))
 
+    def emit(self, emitter: Emitter, node: Node, *names: str) -> str:
+        # onnxruntime's Sign branches on each element, and is slower than these five passes.
+        above, below = (emitter.op(kind, names[0], emitter.constant(0)) for kind in ("Greater", "Less"))
+        return emitter.op("Sub", emitter.indicator(above), emitter.indicator(below))
+
 
 class Positive(Jump):
     """1 where `z > 0`, and 0 elsewhere."""

@@ -26,7 +26,7 @@ class Windows(NamedTuple):
     def spans(self) -> Shape:
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
 
-    def fit(self, image: Shape) -> Shape:
+    def count(self, image: Shape) -> Shape:  # type: ignore[override]
         """How many windows fit along each axis."""
         sizes = zip(padded_shape(image, self.pads), self.spans, self.strides, strict=True)
         return tuple((size - span) // stride + 1 for size, span, stride in sizes)
