@@ -4,6 +4,7 @@ A lower bound on x is kept as an upper bound on -x, so that one minimum intersec
 an input's upper bound, or, `input_count` places on, its negated lower bound.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -12,10 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from boxrl.arrays import Array
+from boxrl.deadline import Deadline
 from boxrl.network.ports import Port
 from boxrl.spec.element_types import ElementTypes, finite_range, greatest_below, is_integral, round_to
 from boxrl.spec.formula import Atom, Bounds, Comparison, Property, Variable
 from boxrl.spec.numbers import nearest_float
+
+_BLOCK_SIDES = 2**15  # few enough that the work on them stays in the cache
 
 
 class Boxes(NamedTuple):
@@ -45,20 +49,22 @@ class _Sides(NamedTuple):
 
 def bounds_one_input(comparison: Comparison) -> bool:
     """Whether the comparison is `a * input + b RELATION 0`, evaluated exactly."""
-    monomials = [monomial for monomial in comparison.polynomial if monomial]
-    is_lone = len(monomials) == 1 and len(monomials[0]) == 1
-    return is_lone and not monomials[0][0].is_output and comparison.written is None
+    monomial = max(comparison.polynomial, default=())
+    if len(monomial) != 1 or monomial[0].is_output or comparison.written:
+        return False
+    return comparison.polynomial.keys() <= {monomial, ()}
 
 
 class BoxBuilder:
-    def __init__(self, prop: Property, inputs: Sequence[Port]) -> None:
+    def __init__(self, prop: Property, inputs: Sequence[Port], deadline: Deadline) -> None:
+        self._deadline = deadline
         self._count = prop.input_count
         self._is_typed_only = prop.semantics == "typed"
-        self.types = ElementTypes(inputs)
+        self._types = ElementTypes(inputs)
         self._whole = np.full((2, self._count), np.inf)  # what the types alone allow
         self._largest = np.empty((2, self._count))
         self._is_integral = np.zeros(self._count, bool)
-        for dtype, own in self.types.groups(np.arange(self._count)):
+        for dtype, own in self._types.groups(np.arange(self._count)):
             least, greatest = finite_range(dtype)
             self._largest[0, own], self._largest[1, own] = greatest, -least
             self._is_integral[own] = is_integral(dtype)
@@ -69,39 +75,45 @@ class BoxBuilder:
 
     def build(self, regions: Sequence[Sequence[Atom]]) -> Boxes:
         """The box of each conjunction of bounds."""
-        width = 2 * self._count
-        outer = np.tile(self._whole.ravel(), len(regions))
-        rounded, inside = outer.copy(), outer.copy()
-        bounds = [
-            (box, atom) for box, atoms in enumerate(regions) for atom in atoms if isinstance(atom, Bounds)
-        ]
-        if bounds:
+        shape = len(regions), 2 * self._count
+        boxes = Boxes(np.empty(shape), np.empty(shape), np.empty(len(regions), bool))
+        step = max(_BLOCK_SIDES // max(shape[1], 1), 1)
+        for start in range(0, len(regions), step):
+            self._deadline.check()
+            block = slice(start, start + step)
+            self._fill(regions[block], Boxes(*(array[block] for array in boxes)))
+        return boxes
+
+    def _fill(self, regions: Sequence[Sequence[Atom]], boxes: Boxes) -> None:
+        outer, inside, is_empty = boxes
+        outer[:] = inside[:] = self._whole.ravel()
+        rounded = accepted = outer.copy()
+        atoms = [(box, atom) for box, region in enumerate(regions) for atom in region]
+        if bounds := [(box, atom) for box, atom in atoms if isinstance(atom, Bounds)]:
             slots, sides = self._sides_of_bounds(bounds)
             for table, column in zip((outer, rounded, inside), sides, strict=True):
-                np.minimum.at(table, slots, column)
-        accepted = rounded
-        limits = [
-            (box, limit)
-            for box, atoms in enumerate(regions)
-            for atom in atoms
-            if isinstance(atom, Comparison)
-            for limit in _limits(atom)
-        ]
-        if limits:
+                np.minimum.at(table.reshape(-1), slots, column)
+        if limits := [
+            (box, limit) for box, atom in atoms if isinstance(atom, Comparison) for limit in _limits(atom)
+        ]:
             accepted = rounded.copy()
             slots, sides = self._sides_of_limits(limits)
             for table, column in zip((outer, rounded, inside, accepted), (*sides, sides.inside), strict=True):
-                np.minimum.at(table, slots, column)
-        outer, rounded, inside, accepted = (
-            table.reshape(len(regions), width) for table in (outer, rounded, inside, accepted)
-        )
-        inner = self._preferred(accepted, inside)
-        return Boxes(outer, inner, self._emptiness(regions, outer, inner, rounded))
+                np.minimum.at(table.reshape(-1), slots, column)
+        # The inner box is the accepted range, narrowed to the exact bounds unless that leaves nothing.
+        inner = np.minimum(accepted, inside, out=inside)
+        np.copyto(inner, accepted, where=np.tile(self.crossed(inner), 2))
+        if self._is_integral.any():
+            np.minimum(inner, self._largest.ravel(), out=inner, where=np.isfinite(inner))
+        is_empty[:] = self.crossed(outer).any(axis=1)
+        for box in np.flatnonzero(self.crossed(inner).any(axis=1) & ~is_empty).tolist():
+            np.minimum(inner[box], self._largest.ravel(), out=inner[box])  # [inf, inf] would not look crossed
+            is_empty[box] = self.crossed(rounded[box]).any() and self._is_exactly_empty(regions[box])
 
     def tighten(self, outer: Array, inner: Array, sides: Array) -> None:
         """Cut one box down to sides that other constraints imply."""
         np.minimum(outer, sides, out=outer)
-        for dtype, own in self.types.groups(np.tile(np.arange(self._count), 2)):
+        for dtype, own in self._types.groups(np.tile(np.arange(self._count), 2)):
             inner[own] = np.minimum(inner[own], greatest_below(dtype, sides[own], np.zeros(1, bool)))
 
     def crossed(self, sides: Array) -> Array:
@@ -111,16 +123,18 @@ class BoxBuilder:
         return crossed
 
     def _sides_of_bounds(self, bounds: list[tuple[int, Bounds]]) -> tuple[Array, _Sides]:
-        boxes, atoms = zip(*bounds, strict=True)
-        positions, is_upper, is_strict, values = (
-            np.concatenate([atom[i] for atom in atoms]) for i in range(4)
-        )
-        is_exact = np.concatenate([_exactness(atom) for atom in atoms])
-        boxes_of_bounds = np.repeat(boxes, [len(atom.positions) for atom in atoms])
+        parts = []
+        for _, group in itertools.groupby(bounds, lambda pair: id(pair[1].table)):
+            boxes, atoms = zip(*group, strict=True)
+            entries = np.concatenate([atom.entries for atom in atoms], dtype=np.intp)
+            boxes_of_entries = np.repeat(boxes, [len(atom.entries) for atom in atoms])
+            parts.append([boxes_of_entries, *(column.take(entries) for column in atoms[0].table[:5])])
+        columns = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        boxes_of_bounds, positions, is_upper, is_strict, values, is_exact = columns
         values = np.where(is_upper, values, -values)
         sides = _Sides(values, values.copy(), values.copy())
         # Most numbers in the largest files are values of the type already.
-        is_awkward = is_strict | ~is_exact | (self.types.round(positions, values) != values)
+        is_awkward = is_strict | ~is_exact | (self._types.round(positions, values) != values)
         awkward = np.flatnonzero(
             is_awkward | self._is_integral[positions] if self._is_integral.any() else is_awkward
         )
@@ -153,7 +167,7 @@ class BoxBuilder:
         with np.errstate(over="ignore", under="ignore"):
             outer = np.where(may_be_short, np.nextafter(values, np.inf), values)
         rounded, inside = np.empty(len(values)), np.empty(len(values))
-        for dtype, own in self.types.groups(positions):
+        for dtype, own in self._types.groups(positions):
             rounded[own] = greatest_below(dtype, round_to(dtype, values[own]), is_strict[own])
             inside[own] = greatest_below(dtype, values[own], is_outside[own])
             if is_integral(dtype):
@@ -165,22 +179,6 @@ class BoxBuilder:
                 np.where(np.abs(rounded) < 2**53, rounded, np.maximum(outer, rounded)), rounded, rounded
             )
         return _Sides(np.maximum(outer, rounded), rounded, inside)
-
-    def _preferred(self, accepted: Array, inside: Array) -> Array:
-        """The accepted range, narrowed to the exact bounds unless that leaves nothing."""
-        inner = np.minimum(accepted, inside, out=inside)
-        np.copyto(inner, accepted, where=np.tile(self.crossed(inner), 2))
-        if self._is_integral.any():
-            np.minimum(inner, self._largest.ravel(), out=inner, where=np.isfinite(inner))
-        return inner
-
-    def _emptiness(
-        self, regions: Sequence[Sequence[Atom]], outer: Array, inner: Array, rounded: Array
-    ) -> Array:
-        is_empty: Array = self.crossed(outer).any(axis=1)
-        for box in np.flatnonzero(self.crossed(inner).any(axis=1) & ~is_empty):
-            is_empty[box] = self.crossed(rounded[box]).any() and self._is_exactly_empty(regions[box])
-        return is_empty
 
     def _is_exactly_empty(self, atoms: Sequence[Atom]) -> bool:
         tightest: dict[tuple[int, bool], tuple[Fraction, bool]] = {}
@@ -200,22 +198,9 @@ class BoxBuilder:
         return False
 
 
-def _exactness(bounds: Bounds) -> Array:
-    if bounds.is_exact is not None:
-        return bounds.is_exact
-    pairs = zip(bounds.values.tolist(), bounds.exact_values(), strict=True)
-    return np.array([value == number for value, number in pairs], bool)
-
-
 def _limits(atom: Atom) -> list[_Limit]:
     if isinstance(atom, Bounds):
-        columns = (
-            atom.positions.tolist(),
-            atom.is_upper.tolist(),
-            atom.is_strict.tolist(),
-            atom.exact_values(),
-        )
-        return list(map(_Limit, *columns))
+        return list(map(_Limit._make, atom.each()))
     variable: Variable = max(atom.polynomial)[0]
     slope = atom.polynomial[(variable,)]
     value = -atom.polynomial.get((), Fraction(0)) / slope

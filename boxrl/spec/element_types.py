@@ -27,6 +27,8 @@ class ElementTypes:
         self._ends = np.cumsum([port.size for port in ports[:-1]], dtype=np.int64)
 
     def of(self, variable: Variable) -> DType:
+        if len(self._distinct) == 1:
+            return self._distinct[0]
         return self._types[int(self._ends.searchsorted(variable.position, "right"))]
 
     def groups(self, positions: Array) -> "Iterator[tuple[DType, Array | slice]]":
@@ -89,7 +91,7 @@ def finite_range(dtype: DType) -> tuple[float, float]:
 def greatest_below(dtype: DType, values: Array, is_strict: Array) -> Array:
     """The type's greatest values that are at most these, or below them where strict."""
     if is_integral(dtype):
-        return np.floor(np.where(is_strict, np.nextafter(values, -np.inf), values))  # type: ignore[no-any-return]
+        return np.floor(np.where(is_strict, np.nextafter(values, -np.inf), values))
     with np.errstate(over="ignore", under="ignore"):
         typed = values.astype(dtype)
         too_great = (typed > values) | (is_strict & (typed == values))

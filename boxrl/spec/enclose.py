@@ -28,7 +28,7 @@ def enclose(sides: Array, rows: Sequence[Row], directions: Sequence[Direction], 
     """The box's sides, with infinite ones made finite where the rows imply it. Crossed if they cannot hold."""
     ties = []
     for number, limit, limit_slack in rows:
-        monomials, coefficients, slack, _ = directions[number]
+        monomials, coefficients, slack, *_ = directions[number]
         positions = [monomial[0].position for monomial in monomials]
         terms = zip(positions, map(Fraction, coefficients), map(Fraction, slack), strict=True)
         ties.append(_Tie(list(terms), Fraction(limit) + Fraction(limit_slack)))

@@ -9,7 +9,7 @@ from boxrl.arrays import Array
 from boxrl.network.ports import Port
 from boxrl.spec.algebra import HOLDS, value_of
 from boxrl.spec.element_types import VariableTypes
-from boxrl.spec.formula import Atom, Bounds, Comparison, Formula, Or, Property, Variable
+from boxrl.spec.formula import Atom, Bounds, BoundTable, Comparison, Formula, Or, Property, Variable
 from boxrl.spec.walk import walk
 
 
@@ -22,6 +22,7 @@ class Point:
         self.x, self.y = x, y
         self._semantics = prop.semantics
         self._types = VariableTypes(prop, inputs, outputs)
+        self._tables: dict[int, tuple[Array, Array]] = {}
 
     def value(self, variable: Variable) -> float:
         return float((self.y if variable.is_output else self.x)[variable.position])
@@ -30,18 +31,26 @@ class Point:
         return value_of(comparison.polynomial, lambda variable: Fraction(self.value(variable)))
 
     def room(self, bounds: Bounds) -> Array:
-        """How far inside each rounded bound the point is; the sign is exact."""
-        with np.errstate(over="ignore", under="ignore"):
-            below = self._types.inputs.round(bounds.positions, bounds.values) - self.x[bounds.positions]
-        return np.where(bounds.is_upper, below, -below)
+        """How far inside each rounded bound the point is."""
+        return self._against(bounds.table)[0].take(bounds.entries)
 
     def meets_each(self, bounds: Bounds) -> Array:
-        room = self.room(bounds)
-        return np.where(bounds.is_strict, room > 0, room >= 0)
+        return self._against(bounds.table)[1].take(bounds.entries)
+
+    def _against(self, table: BoundTable) -> tuple[Array, Array]:
+        if id(table) not in self._tables:
+            with np.errstate(over="ignore", under="ignore"):
+                below = (
+                    self._types.inputs.round(table.positions, table.values)
+                    - self.x[np.maximum(table.positions, 0)]
+                )
+            room = np.where(table.is_upper, below, -below)  # a float subtraction gets the sign right
+            self._tables[id(table)] = room, np.where(table.is_strict, room > 0, room >= 0)
+        return self._tables[id(table)]
 
     def meets(self, atom: Atom) -> bool:
         if isinstance(atom, Bounds):
-            return bool(self.meets_each(atom).all())
+            return bool(np.count_nonzero(self.meets_each(atom)) == len(atom.entries))
         if atom.written and self._semantics != "exact":
             from boxrl.spec.typed import holds_in_type
 
@@ -67,15 +76,9 @@ def satisfies_exactly(prop: Property, x: Sequence[Fraction], y: Sequence[Fractio
         if isinstance(atom, Comparison):
             excess = value_of(atom.polynomial, lambda v: (y if v.is_output else x)[v.position])
             return bool(HOLDS[atom.relation](excess, 0))
-        columns = (
-            atom.positions.tolist(),
-            atom.is_upper.tolist(),
-            atom.is_strict.tolist(),
-            atom.exact_values(),
-        )
         return all(
             not is_strict if x[position] == number else (x[position] < number) == is_upper
-            for position, is_upper, is_strict, number in zip(*columns, strict=True)
+            for position, is_upper, is_strict, number in atom.each()
         )
 
     return _holds(prop.formula, meets)

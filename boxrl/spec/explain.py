@@ -95,12 +95,12 @@ def _met(prop: Property, comparison: Comparison, margin: float) -> str:
 def _missed(prop: Property, atom: Atom, point: Point) -> list[str]:
     if isinstance(atom, Comparison):
         return [_miss(_condition(prop, atom), _margin(atom, point))]
-    room = point.room(atom)
     lines = []
-    for index in np.flatnonzero(~point.meets_each(atom)):
-        name = prop.name_of(Variable(False, int(atom.positions[index])))
-        symbol = ("<" if atom.is_upper[index] else ">") + ("" if atom.is_strict[index] else "=")
-        lines.append(_miss(f"{name} {symbol} {_number(float(atom.values[index]))}", room[index]))
+    table, is_missed = atom.table, ~point.meets_each(atom)
+    for entry, margin in zip(atom.entries[is_missed], point.room(atom)[is_missed], strict=True):
+        name = prop.name_of(Variable(False, int(table.positions[entry])))
+        symbol = ("<" if table.is_upper[entry] else ">") + ("" if table.is_strict[entry] else "=")
+        lines.append(_miss(f"{name} {symbol} {_number(table.values[entry])}", margin))
     return lines
 
 

@@ -5,9 +5,11 @@ nesting may be deep, so walk a formula with `boxrl.spec.walk.walk`.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from boxrl.arrays import Array, Shape
 
@@ -45,18 +47,81 @@ class Comparison(NamedTuple):
     written: tuple[Term, Term] | None = None
 
 
-class Bounds(NamedTuple):
-    """A conjunction of bounds, each between one input and a number, as parallel arrays.
-
-    The gate rounds each number to its input's float type first.
-    """
+class BoundTable(NamedTuple):
+    """Bounds, each between one input and a number, as parallel arrays."""
 
     positions: Array
     is_upper: Array
     is_strict: Array
     values: Array  # the nearest float64 to each number
-    exact_values: Callable[[], Sequence[Fraction]]  # lazy: a file may hold millions
-    is_exact: "Array | None" = None  # true only where `values` is the number itself; None if not known
+    is_exact: Array  # true only where that is the number itself
+    exact_values: Callable[
+        [Array], Sequence[Fraction]
+    ]  # of the given entries; lazy, as there may be millions
+
+
+class Bounds:
+    """A conjunction of bounds. The gate rounds each number to its input's float type first.
+
+    Large files repeat their bounds, so the arrays are picked on demand from a table that many share.
+    """
+
+    __slots__ = ("entries", "table")
+
+    def __init__(
+        self,
+        positions: Array,
+        is_upper: Array,
+        is_strict: Array,
+        values: Array,
+        exact_values: Callable[[], Sequence[Fraction]],
+        is_exact: "Array | None" = None,
+    ) -> None:
+        def pick(entries: Array) -> list[Fraction]:
+            return list(map(exact_values().__getitem__, entries.tolist()))
+
+        if is_exact is None:
+            is_exact = np.array([a == b for a, b in zip(values.tolist(), exact_values(), strict=True)], bool)
+        self.table = BoundTable(positions, is_upper, is_strict, values, is_exact, pick)
+        self.entries: Array = np.arange(len(positions))
+
+    @classmethod
+    def from_table(cls, table: BoundTable, entries: Array) -> "Bounds":
+        bounds = cls.__new__(cls)
+        bounds.table, bounds.entries = table, entries
+        return bounds
+
+    @property
+    def positions(self) -> Array:
+        return self.table.positions.take(self.entries)
+
+    @property
+    def is_upper(self) -> Array:
+        return self.table.is_upper.take(self.entries)
+
+    @property
+    def is_strict(self) -> Array:
+        return self.table.is_strict.take(self.entries)
+
+    @property
+    def values(self) -> Array:
+        return self.table.values.take(self.entries)
+
+    def exact_values(self) -> Sequence[Fraction]:
+        return self.table.exact_values(self.entries)
+
+    def each(self) -> Iterator[tuple[int, bool, bool, Fraction]]:
+        """Each bound's position, whether it is an upper one, whether it is strict, and its exact number."""
+        columns = (
+            self.positions.tolist(),
+            self.is_upper.tolist(),
+            self.is_strict.tolist(),
+            self.exact_values(),
+        )
+        return zip(*columns, strict=True)
+
+    def __repr__(self) -> str:
+        return f"Bounds({list(self.each())})"
 
 
 class _Junction:

@@ -118,7 +118,7 @@ def _compare(symbol: str, left: Any, right: Any) -> _Truth:
         number = right.branches[0][1].get((), Fraction(0))
         return _Truth(*(bound(each_symbol, left.variable.position, number) for each_symbol in symbols))
     ways = _combine([left, right])
-    return _Truth(*(any_of(all_of([guard, compare(s, *terms)]) for guard, terms in ways) for s in symbols))
+    return _Truth(*(any_of(all_of([guard, compare(s, a, b)]) for guard, (a, b) in ways) for s in symbols))
 
 
 def _choose(condition: _Truth, then: Any, otherwise: Any) -> Any:

@@ -43,7 +43,9 @@ def surely_exact(tokens: Array, values: Array) -> Array:
     scaled = values * 2.0**_SHORT_FRACTION_BITS
     exact: Array = scaled == np.rint(scaled)
     candidates: Sequence[bytes] = tokens[exact].tolist()
-    answers = {token: Decimal(token.decode()) == Decimal(float(token)) for token in set(candidates)}
+    answers = {
+        token: Decimal(token.decode()) == Decimal.from_float(float(token)) for token in set(candidates)
+    }
     exact[np.flatnonzero(exact)] = list(map(answers.__getitem__, candidates))
     return exact
 

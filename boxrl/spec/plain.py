@@ -12,7 +12,7 @@ import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.spec.algebra import MIRRORED, bound, compare, compare_leaves, polynomial_of
-from boxrl.spec.formula import And, Bounds, Formula, Or, Variable
+from boxrl.spec.formula import And, Bounds, BoundTable, Formula, Or, Variable
 from boxrl.spec.numbers import exact_number, surely_exact
 from boxrl.spec.script import ABOVE, AND, ASSERT, AT_MOST, BELOW, OR, Script
 
@@ -26,7 +26,6 @@ SYMBOLS = {
     b"=": "==",
     b"distinct": "!=",
 }
-_UNKNOWN = np.iinfo(np.int64).min
 
 # A variable's name gives its position if it is an input, and ~position if it is an output.
 Names = Mapping[bytes, int]
@@ -59,18 +58,8 @@ class PlainReader:
         self._script, self._names, self._is_typed = script, names, is_typed
         self._atoms: dict[int, Formula | None] = {}
         self._runs: dict[bytes, Bounds] = {}
-        # Tables by piece code, filled in for the bounds on inputs.
-        kinds = script.kind_table
-        codes = np.flatnonzero((kinds >= AT_MOST) & (kinds <= ABOVE))
-        self._positions = np.full(len(kinds), _UNKNOWN)
-        self._positions[codes] = list(map(names.get, script.words(codes, 1), itertools.repeat(_UNKNOWN)))
-        is_bound = self._positions >= 0
-        numbers = script.words(np.flatnonzero(is_bound), 2)
-        self._values, self._is_exact = np.zeros(len(kinds)), np.zeros(len(kinds), bool)
-        self._values[is_bound] = values = np.fromiter(map(float, numbers), float, len(numbers))
-        self._is_exact[is_bound] = surely_exact(numbers, values)
-        self._is_upper, self._is_strict = kinds <= BELOW, (kinds == BELOW) | (kinds == ABOVE)
-        self._is_bound = is_bound[script.codes]
+        self._table = _bound_table(script, names)
+        self._is_bound = (self._table.positions >= 0)[script.codes]
 
     def read(self, statements: Array) -> tuple[list[Formula], list[int]]:
         """The plain asserts among the numbered statements, and the first piece of each other statement."""
@@ -108,7 +97,6 @@ class PlainReader:
         outer: list[tuple[int, list[Formula]]] = []
         for last, kind, closed, is_run in steps:
             if kind <= OR:
-                script.deadline.check()
                 outer.append((junction, parts))
                 junction, parts = kind, []
             elif not is_run:
@@ -130,15 +118,7 @@ class PlainReader:
     def _bounds(self, codes: Array) -> Bounds:
         key = codes.tobytes()
         if key not in self._runs:
-            codes = codes.astype(np.intp)
-            self._runs[key] = Bounds(
-                self._positions[codes],
-                self._is_upper[codes],
-                self._is_strict[codes],
-                self._values[codes],
-                partial(_exact_values, self._script, key),
-                self._is_exact[codes],
-            )
+            self._runs[key] = Bounds.from_table(self._table, np.frombuffer(key, codes.dtype))
         return self._runs[key]
 
     def _atom(self, code: int) -> Formula | None:
@@ -157,7 +137,31 @@ class PlainReader:
         return variable_of(self._names[word]) if word in self._names else None
 
 
-def _exact_values(script: Script, packed_codes: bytes) -> list[Fraction]:
-    numbers = script.words(np.frombuffer(packed_codes, script.codes.dtype), 2).tolist()
+def _bound_table(script: Script, names: Names) -> BoundTable:
+    """An entry for each distinct piece. Those that are no bound on an input have a negative position."""
+    kinds = script.kind_table
+    codes = np.flatnonzero((kinds >= AT_MOST) & (kinds <= ABOVE))
+    positions = np.full(len(kinds), -1)
+    positions[codes] = list(map(names.get, script.words(codes, 1), itertools.repeat(-1)))
+    is_bound = positions >= 0
+    numbers = script.words(np.flatnonzero(is_bound), 2)
+    values, is_exact = np.zeros(len(kinds)), np.zeros(len(kinds), bool)
+    values[is_bound] = np.fromiter(map(float, numbers), float, len(numbers))
+    is_exact[is_bound] = surely_exact(numbers, values[is_bound])
+    # One string keeps the numbers in a fraction of the memory, and lets the file's text go.
+    text = b"".join(numbers)
+    offsets = np.zeros(len(kinds) + 1, np.int64)
+    offsets[1:][is_bound] = np.fromiter(map(len, numbers), np.int64, len(numbers))
+    exact_values = partial(_exact_values, text, offsets.cumsum())
+    return BoundTable(
+        positions, kinds <= BELOW, (kinds == BELOW) | (kinds == ABOVE), values, is_exact, exact_values
+    )
+
+
+def _exact_values(text: bytes, offsets: Array, entries: Array) -> list[Fraction]:
+    numbers = [
+        text[start:end]
+        for start, end in zip(offsets[entries].tolist(), offsets[entries + 1].tolist(), strict=True)
+    ]
     exact = {number: exact_number(number) for number in set(numbers)}
     return [exact[number] for number in numbers]

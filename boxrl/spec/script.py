@@ -19,7 +19,7 @@ from boxrl.errors import BoxRLError
 from boxrl.spec.numbers import NUMBER, Refusal
 
 MAX_NESTING = 10_000
-_BLOCK_BYTES = 2**18
+_BLOCK_BYTES = 2**16
 _LONGEST_PLAIN_NUMBER = 100  # with an exponent of two digits, this cannot overflow
 _LONGEST_SHOWN = 60
 
@@ -87,7 +87,7 @@ class Script:
         deadline.check()
         self._words = np.array(joined.translate(_NO_PARENTHESES).split(), object)
         self.kinds = self.kind_table[self.codes]
-        self.closes = closes[self.codes]
+        self.closes = np.minimum(closes, MAX_NESTING + 1).astype(np.int16)[self.codes]
         self.starts = self._find_statements()
 
     def words(self, codes: Array, index: int) -> Array:
@@ -153,7 +153,11 @@ class Script:
 
     def _find_statements(self) -> Array:
         """Each statement's first piece, and then the number of pieces."""
-        depth = np.cumsum(1 - self.closes, dtype=np.int32)
+        depth = np.subtract(1, self.closes, dtype=np.int32)
+        np.cumsum(depth, dtype=np.int32, out=depth)
+        if depth.max() >= MAX_NESTING:
+            cause = f"nesting is deeper than the limit of {MAX_NESTING:,}"
+            raise self.error(int(np.argmax(depth >= MAX_NESTING)), cause)
         if depth.min() < 0:
             raise self.error(int(np.argmax(depth < 0)), "a ')' has no '(' to close")
         starts = np.concatenate([[0], np.flatnonzero(depth == 0) + 1])
@@ -161,9 +165,6 @@ class Script:
             raise self.error(
                 starts[-1], "this statement is never closed: a ')' is missing, or the file is cut"
             )
-        if depth.max() >= MAX_NESTING:
-            cause = f"nesting is deeper than the limit of {MAX_NESTING:,}"
-            raise self.error(int(np.argmax(depth >= MAX_NESTING)), cause)
         return starts
 
 

@@ -46,7 +46,7 @@ def split_cases(
 ) -> Iterator[Cases]:
     """The property's cases, in chunks of bounded size. None at all means that no input can violate it."""
     deadline = deadline or Deadline()
-    box_builder = BoxBuilder(prop, inputs)
+    box_builder = BoxBuilder(prop, inputs, deadline)
     remaining = conjunctions(prop.formula, deadline)
     is_full = True
     while is_full:
@@ -83,7 +83,7 @@ class _Chunk:
         region = self._regions.get(key)
         if region is None:
             region = self._regions[key] = _Region(bounds, key[1], {}, {})
-            bound_count = sum([len(atom.positions) for atom in bounds if isinstance(atom, Bounds)])
+            bound_count = sum([len(atom.entries) for atom in bounds if isinstance(atom, Bounds)])
             self._box_cells += max(self._input_count, bound_count // 2)
         region.cases.setdefault(tuple(dict.fromkeys(rows)) or (self._rows.always,), []).append(atoms)
         for _, direction, safe_size in may_overflow:
@@ -159,9 +159,9 @@ class _Chunk:
         longest = max(map(len, members))
         chosen, count = np.array([box.number for box in boxes]), self._input_count
         return Cases(
-            lower=0.0 - outer[chosen, count:],
+            lower=_negated(outer[chosen, count:]),
             upper=outer[chosen, :count],
-            inner_lower=0.0 - inner[chosen, count:],
+            inner_lower=_negated(inner[chosen, count:]),
             inner_upper=inner[chosen, :count],
             terms=tuple(terms),
             rows=rows,
@@ -176,15 +176,27 @@ class _Chunk:
 
 def _merge_equal_boxes(
     regions: list[_Region], outer: Array, inner: Array, is_empty: Array
-) -> Iterator[tuple[int, _CasesInBox]]:
-    merged: dict[bytes, tuple[int, _CasesInBox]] = {}
+) -> list[tuple[int, _CasesInBox]]:
+    # A checksum, with arbitrary weights, finds the candidates far sooner than hashing the bytes would.
+    bits = outer.view(np.uint32)
+    weights = np.sqrt(np.arange(bits.shape[1] if len(regions) > 1 else 1) + 0.1).view(np.uint64) | 1
+    checksums = np.einsum("bs,s->b", bits, weights).tolist()
+    latest: dict[int, int] = {}
+    kept = []
     for number in np.flatnonzero(~is_empty).tolist():
-        key = outer[number].tobytes() + inner[number].tobytes() if len(regions) > 1 else b""
-        first, cases = merged.setdefault(key, (number, regions[number].cases))
-        if first != number:
-            for case, sources in regions[number].cases.items():
-                cases.setdefault(case, []).extend(sources)
-    return iter(merged.values())
+        twin, cases = latest.get(checksums[number]), regions[number].cases
+        if twin is not None and (outer[twin] == outer[number]).all() and (inner[twin] == inner[number]).all():
+            for case, sources in cases.items():
+                regions[twin].cases.setdefault(case, []).extend(sources)
+        else:
+            latest[checksums[number]] = number
+            kept.append((number, cases))
+    return kept
+
+
+def _negated(sides: Array) -> Array:
+    """In place, and with no negative zero."""
+    return np.subtract(0.0, sides, out=sides)
 
 
 def _exact_case(boxes: list[_Box], box: int, case: int) -> Formula:

@@ -22,8 +22,7 @@ def to_z3(formula: Formula, variable: Callable[[Variable], z3.ArithRef], context
             return HOLDS[node.relation](z3.Sum(total), 0)
         if isinstance(node, Bounds):
             bounds = []
-            columns = node.positions.tolist(), node.is_upper, node.is_strict, node.exact_values()
-            for position, is_upper, is_strict, number in zip(*columns, strict=True):
+            for position, is_upper, is_strict, number in node.each():
                 sides = variable(Variable(False, position)), rational(number, context)
                 bounds.append(HOLDS["<" if is_strict else "<="](*(sides if is_upper else sides[::-1])))
             return z3.And(*bounds, context)

@@ -61,20 +61,15 @@ def holds_in_type(comparison: Comparison, types: VariableTypes, value: Callable[
 def deviation(comparison: Comparison, types: VariableTypes, is_typed_only: bool) -> Deviation:
     """What the typed evaluation implies. Unless `is_typed_only`, the exact evaluation implies it too."""
     assert comparison.written
-    if all(isinstance(side, Variable) for side in comparison.written):
-        return Deviation(comparison.polynomial, {}, math.inf)
     dtype = _type_of(comparison.written, types)
-    error: Polynomial = {}
-    safe_size = math.inf
-    if any(isinstance(side, Operation) for side in comparison.written):
-        left, right = (walk(side, functools.partial(_analyse, dtype)) for side in comparison.written)
-        typed = add([left.polynomial, negate(right.polynomial)])
-        # Rounding keeps order, so results that differ did so before their last rounding.
-        upper = [s.before_last_rounding if comparison.relation == "<" else s.computed for s in (left, right)]
-        error = add([*upper, negate(left.magnitude), negate(right.magnitude)])
-        safe_size = _safe_size(left, right, dtype)
-    else:
-        typed = apply("-", [_rounded_leaf(side, dtype) for side in comparison.written])
+    left, right = (walk(side, functools.partial(_analyse, dtype)) for side in comparison.written)
+    typed = add([left.polynomial, negate(right.polynomial)])
+    # Rounding keeps order, so results that differ did so before their last rounding.
+    upper = [
+        side.before_last_rounding if comparison.relation == "<" else side.computed for side in (left, right)
+    ]
+    error = add([*upper, negate(left.magnitude), negate(right.magnitude)])
+    safe_size = _safe_size(left, right, dtype)
     if any(math.isinf(nearest_float(value)) for value in (*typed.values(), *error.values())):
         return Deviation({}, dict.fromkeys(error.keys() | typed.keys() | {()}, Fraction(1)), math.inf)
     if is_typed_only:
@@ -111,9 +106,8 @@ def _in_type(number: Fraction, dtype: DType) -> Any:
         return dtype.type(number.numerator if is_integral(dtype) else nearest_float(number))
 
 
-def _rounded_leaf(leaf: Term, dtype: DType) -> Polynomial:
-    """A number too large for the type stays: against finite values it compares as infinity does."""
-    assert not isinstance(leaf, Operation)
+def _rounded_leaf(leaf: Variable | Fraction, dtype: DType) -> Polynomial:
+    """A number too large for the type stays as it is; `_safe_size` then trusts nothing."""
     if isinstance(leaf, Variable):
         return polynomial_of(leaf)
     rounded = _in_type(leaf, dtype).item()
@@ -132,7 +126,7 @@ def _analyse(dtype: DType, term: Term) -> Generator[Term, _Analysis, _Analysis]:
     if not steps:
         return parts[0]._replace(polynomial=polynomial)
     unit = 0.0 if is_integral(dtype) else float(np.finfo(dtype).eps) / 2
-    one_rounding = {(): 1 + Fraction(unit)}
+    one_rounding = polynomial_of(1 + Fraction(unit))
     if term.operator == "*":
         underflow = polynomial_of(Fraction(float(np.finfo(dtype).smallest_subnormal) if unit else 0))
         magnitude, computed = apply("*", [part.magnitude for part in parts]), parts[0].computed
@@ -142,7 +136,7 @@ def _analyse(dtype: DType, term: Term) -> Generator[Term, _Analysis, _Analysis]:
         peak, degree = math.prod(part.peak for part in parts), sum(part.degree for part in parts)
     else:
         magnitude = add(part.magnitude for part in parts)
-        before = multiply(add(part.computed for part in parts), {(): _growth(unit, steps - 1)})
+        before = multiply(add(part.computed for part in parts), polynomial_of(_growth(unit, steps - 1)))
         computed = multiply(before, one_rounding)
         peak, degree = sum(part.peak for part in parts), max(part.degree for part in parts)
     roundings = steps + sum(part.roundings for part in parts)
