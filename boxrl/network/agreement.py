@@ -1,6 +1,7 @@
 """Whether a faster way to run a model gives the saved model's outputs, up to rounding."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,49 +13,41 @@ _NUDGE_ULPS = 32
 _SPREAD_FACTOR = 8
 
 
-def spread_rows(points: Array) -> Array:
-    """The numbers of a few rows, from the first to the last."""
-    return np.unique(np.linspace(0, len(points) - 1, CHECKED_POINTS).astype(np.intp))
+def spread_rows(count: int) -> list[int]:
+    """A few row numbers, from the first to the last."""
+    return sorted({(count - 1) * i // (CHECKED_POINTS - 1) for i in range(CHECKED_POINTS)}) if count else []
 
 
-def agrees(
-    points: Array,
-    outputs: Array,
-    replay: Callable[[Array], Array],
-    epsilon: float,
-    precise: Callable[[Array], Array] | None = None,
-) -> bool:
-    """Whether `outputs` are what `replay` gives at `points`, for a model that rounds by `epsilon`.
+class Agreement(NamedTuple):
+    replay: Callable[[Array], Array]
+    epsilon: float  # of the model's coarsest float type
+    continuous: Array  # which inputs are floats
+    precise: Callable[[Array], Array] | None  # the faster way, at one point in float64
 
-    A larger difference is forgiven where rounding alone explains it: where the model itself moves as
-    much when the point is nudged, or when it is computed in higher precision by `precise`.
-    """
-    with np.errstate(all="ignore"):
-        expected = np.array([replay(x) for x in points])
-        if outputs.shape != expected.shape:
-            return False
-        # A point where the model fails or overflows is no witness, and shows nothing here.
-        known = np.isfinite(expected)
-        sizes = np.where(known, np.abs(expected), 0)
-        tolerances = np.sqrt(epsilon) * (sizes + sizes.max(axis=1, keepdims=True) / 16)
-        differences = np.where(known, np.abs(outputs - expected), 0)
-        for x, y, wanted, difference, tolerance in zip(
-            points, outputs, expected, differences, tolerances, strict=True
-        ):
-            if (difference <= tolerance).all():
-                continue
-            spread = _distance(np.array([replay(near) for near in _nudged(x, epsilon)]), wanted)
-            if precise is not None:
-                spread = np.maximum(spread, _distance(precise(x[None]), np.where(np.isfinite(y), y, wanted)))
-            if not ((difference <= tolerance + _SPREAD_FACTOR * spread) | np.isinf(spread)).all():
-                return False
-    return True
+    def holds(self, x: Array, y: Array) -> bool:
+        """Whether `y` is the model's output at `x`.
 
+        A large difference is forgiven where rounding alone explains it: where the outputs move as much
+        when the point is nudged, or when they are computed in higher precision.
+        """
+        with np.errstate(all="ignore"):
+            wanted = self.replay(x)
+            # An output on which the model fails or overflows is in no witness, and shows nothing here.
+            known = np.isfinite(wanted)
+            size = np.abs(wanted[known])
+            tolerance = np.sqrt(self.epsilon) * (size + size.max(initial=0) / 16)
+            if (np.abs(y - wanted)[known] <= tolerance).all():
+                return True
+            spread = np.fmax.reduce(
+                [np.abs(self.replay(near) - wanted) for near in self._nudged(x)], initial=0
+            )
+            if self.precise is not None:
+                precise = self.precise(x)
+                y = np.where(np.isfinite(y), y, precise)  # we may overflow a little sooner than the model
+                spread = np.fmax(spread, np.abs(precise - y))
+            return bool((np.abs(y - wanted)[known] <= tolerance + _SPREAD_FACTOR * spread[known]).all())
 
-def _nudged(x: Array, epsilon: float) -> Array:
-    steps = np.random.default_rng(0).uniform(-1, 1, (_NUDGES, x.size))
-    return np.asarray(x + steps * _NUDGE_ULPS * epsilon * (np.abs(x) + np.abs(x).mean()))
-
-
-def _distance(rows: Array, centre: Array) -> Array:
-    return np.asarray(np.nan_to_num(np.abs(rows - centre), nan=0, posinf=np.inf).max(axis=0))
+    def _nudged(self, x: Array) -> Array:
+        sizes = np.abs(x) * self.continuous
+        reach = _NUDGE_ULPS * self.epsilon * (sizes + sizes.mean()) * self.continuous
+        return np.asarray(x + reach * np.random.default_rng(0).uniform(-1, 1, (_NUDGES, x.size)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from boxrl.arrays import Array, Shape
 from boxrl.errors import BoxRLError, Unsupported
-from boxrl.network.agreement import agrees, spread_rows
+from boxrl.network.agreement import Agreement, spread_rows
 from boxrl.network.replay import ONNXRUNTIME, Replayer
 from boxrl.network.saved import Saved, Source, read_saved
 
@@ -19,9 +19,14 @@ if TYPE_CHECKING:
 CHUNK_ELEMENTS = 2**22  # a chunk of points holds about this many numbers, over all of the graph's nodes
 MAX_CHUNK_POINTS = 4096
 
-_MULTIPLIES_PER_MICROSECOND = 30_000
+_MULTIPLIES_PER_MICROSECOND = 60_000
 _ELEMENTS_PER_MICROSECOND = 4_000
 _CALL_MICROSECONDS = 12
+
+_FORMS = {
+    "graph": "boxrl's reading of the model",
+    "freed": "the model with its batch axis freed",
+}  # fastest first
 
 T = TypeVar("T")
 Batched = Callable[[Array], Array]
@@ -54,8 +59,8 @@ class Model:
 
     def evaluate(self, points: Array, threads: int = 1) -> Array:
         """The outputs at each row of `points`, fast. They may differ from `replay` by rounding."""
-        if len(points):
-            for form in ("graph", "freed"):
+        if len(points) > 1:
+            for form in _FORMS:
                 if (outputs := self._evaluate_as(form, points, threads)) is not None:
                     return outputs
         return np.array([self.replay(x) for x in points]).reshape(len(points), self.output_count)
@@ -77,7 +82,7 @@ class Model:
 
     def check_graph(self, points: Array) -> None:
         """Raise Unsupported unless the graph matches `replay` at a few of `points`. Provers call this first."""
-        self._evaluate_as("graph", points[spread_rows(points)], 1, check=True)
+        self._evaluate_as("graph", points[spread_rows(len(points))], 1, check=True)
         self._lowered()
 
     @property
@@ -144,57 +149,71 @@ class Model:
         """The outputs by one batched form, or None if it does not serve."""
         if form in self._refusals:
             return None
+        points = self._whole_where_needed(points)
         try:
-            run, chunk = self._once((form, threads), lambda: self._open(form, threads))
+            run, chunk, agreement = self._once((form, threads), lambda: self._open(form, threads))
             outputs = np.empty((len(points), self.output_count))
             with np.errstate(all="ignore"):
                 for start in range(0, len(points), chunk):
                     outputs[start : start + chunk] = run(points[start : start + chunk])
         except MemoryError:
             raise
+        except Unsupported as error:
+            self._refusals.setdefault(form, str(error))
+            return None
         except Exception as error:  # onnxruntime's errors share no narrower base
             # A form that has worked can still fail on some points, as the model itself can.
             if check or form not in self._trusted:
-                self._refusals.setdefault(form, f"its {form} form does not run: {error}")
+                self._refusals.setdefault(form, f"{_FORMS[form]} does not run: {error}")
             return None
         if check or form not in self._trusted:
-            rows = spread_rows(points)
-            if not self._agrees(form, points[rows], outputs[rows]):
-                self._refusals[form] = f"its {form} form gives other outputs than {self.replayer}"
+            rows = spread_rows(len(points))
+            if not all(agreement.holds(points[row], outputs[row]) for row in rows):
+                self._refusals[form] = f"{_FORMS[form]} gives other outputs than {self.replayer}"
                 return None
             # Equal points cannot show that a batch mixes its rows.
-            if (points[rows] != points[0]).any():
+            if (points[rows] != points[:1]).any():
                 self._trusted.add(form)
         return outputs
 
-    def _open(self, form: str, threads: int) -> tuple[Batched, int]:
-        """A batched form, and how many points to give it at once."""
+    def _open(self, form: str, threads: int) -> tuple[Batched, int, Agreement]:
+        """A batched form, how many points to give it at once, and its check."""
         if form == "graph":
-            lowered = self._lowered()
+            graph = self.graph
             from boxrl.network.emit import Program
 
-            program = Program(lowered.graph, threads)
-            return (lambda points: program.run(points)[0]), _chunk(self._work()[1])
+            program = Program(graph, threads)
+            return (lambda points: program.run(points)[0]), _chunk(self._work()[1]), self._agreement(graph)
         if self.replayer != ONNXRUNTIME:
             raise Unsupported("onnxruntime cannot run the model")
         from boxrl.network.batched import FreedBatch
 
         # Hidden sizes are unknown here; convolutions widen an image many times over.
         elements = 64 * self.input_count + self.output_count + len(self.saved.data) // 256
-        return FreedBatch(self.saved, self.inputs, threads), _chunk(elements)
+        return FreedBatch(self.saved, self.inputs, threads), _chunk(elements), self._agreement(None)
 
-    def _agrees(self, form: str, points: Array, outputs: Array) -> bool:
+    def _whole_where_needed(self, points: Array) -> Array:
+        """The points with integer and boolean inputs as `replay` takes them."""
+        if all(port.dtype.kind == "f" for port in self.inputs):
+            return points
+        ends = np.cumsum([port.size for port in self.inputs])
+        parts = zip(np.split(points, ends[:-1], axis=1), self.inputs, strict=True)
+        with np.errstate(all="ignore"):
+            return np.hstack([part.astype(port.dtype) for part, port in parts], dtype=np.float64)
+
+    def _agreement(self, graph: "Graph | None") -> Agreement:
         dtypes = {port.dtype for port in self.inputs + self.outputs}
-        precise = None
-        if form == "graph":
-            graph = self._once("lowered", self._lowered).graph
-            dtypes |= {node.dtype for node in graph.nodes}
-
-            def precise(x: Array) -> Array:
-                return graph.trace(x.astype(np.float64))[graph.outputs[0]]
-
-        epsilon = max(float(np.finfo(dtype if dtype.kind == "f" else np.float64).eps) for dtype in dtypes)
-        return agrees(points, outputs, self.replay, epsilon, precise)
+        dtypes |= {node.dtype for node in graph.nodes} if graph else {np.dtype(np.float32)}
+        epsilon = max(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")
+        floats = np.repeat([p.dtype.kind == "f" for p in self.inputs], [p.size for p in self.inputs])
+        if graph is None:
+            return Agreement(self.replay, epsilon, floats, None)
+        return Agreement(
+            self.replay,
+            epsilon,
+            floats,
+            lambda x: graph.trace(x[None].astype(np.float64))[graph.outputs[0]][0],
+        )
 
 
 def _chunk(elements: int) -> int:

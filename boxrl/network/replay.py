@@ -13,8 +13,8 @@ from boxrl.arrays import Array, DType, Shape
 from boxrl.errors import BoxRLError
 from boxrl.network.ports import Port, unflatten
 from boxrl.network.saved import Saved, not_a_model
+from boxrl.network.sizes import MAX_PORT_ELEMENTS, require_modest_tensors
 
-MAX_PORT_ELEMENTS = 2**24  # in all inputs together, and in all outputs
 ONNXRUNTIME, REFERENCE = "onnxruntime", "onnx's reference evaluator"
 
 _FATAL_ONLY = 4  # errors reach us as exceptions, so the log need not repeat them
@@ -55,6 +55,7 @@ class Replayer:
 
     def __init__(self, saved: Saved, input_shapes: Mapping[str, Shape]) -> None:
         self.source = saved.name
+        require_modest_tensors(saved, input_shapes)
         self.saved, self._session, self.engine = _open(saved)
         self.inputs = tuple(
             self._input(arg, input_shapes.get(arg.name)) for arg in self._session.get_inputs()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from boxrl.arrays import Array, DType
+from boxrl.arrays import DType
 from boxrl.errors import Unsupported
 from boxrl.network.lowering.folding import rounding_error
 from boxrl.network.lowering.integers import Within, integer_range
@@ -14,11 +14,11 @@ from boxrl.network.lowering.tensor import (
     aligned,
     apply,
     broadcast,
-    carrier,
     checked,
     computed,
     concatenate,
     converted,
+    fits,
     rearrange,
     reshape,
     stored,
@@ -26,7 +26,7 @@ from boxrl.network.lowering.tensor import (
 from boxrl.network.ops.affine import Add, Divide, Scale, Shift
 from boxrl.network.ops.piecewise import Abs, Clip
 from boxrl.network.ops.products import Maximum, Mul, Select
-from boxrl.network.ops.smooth import Reciprocal
+from boxrl.network.ops.smooth import Reciprocal, Square
 from boxrl.network.ops.steps import Positive, Trunc
 
 
@@ -42,6 +42,8 @@ def add(a: Tensor, b: Tensor) -> Tensor:
 def multiply(a: Tensor, b: Tensor) -> Tensor:
     if a.fixed and b.fixed:
         return _fold(np.multiply, a, b)
+    if a.data is b.data and a.is_float:
+        return apply(Square(), a)
     if not a.fixed and not b.fixed:
         return unwrapped(apply(Mul(), *aligned(a, b)))
     x, constant = (b, a) if a.fixed else (a, b)
@@ -116,11 +118,13 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     condition, a, b = aligned(condition, a, b)
     if condition.fixed and a.fixed and b.fixed:
         return Tensor(np.where(condition.array, a.array, b.array), a.dtype, max(a.uncertainty, b.uncertainty))
+    if condition.fixed and (condition.array.all() or not condition.array.any()):
+        return a if condition.array.all() else b
     if condition.fixed:
         both = concatenate([reshape(a, (1, *a.shape)), reshape(b, (1, *b.shape))], 0)
         return rearrange(both, lambda pair: np.where(condition.array, pair[0], pair[1]))
-    chosen = apply(Select(), Tensor(converted(condition.node, _working_type(a, b)), BOOL), a, b)
-    return chosen._replace(dtype=a.dtype)
+    flags = converted(condition.node, a.dtype) if a.is_float else condition.node
+    return apply(Select(), Tensor(flags, BOOL), a, b)._replace(dtype=a.dtype)
 
 
 def cast(tensor: Tensor, dtype: DType) -> Tensor:
@@ -131,9 +135,9 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
     if tensor.fixed:
         return _cast_constant(tensor, dtype)
     if dtype.kind == "f":
-        return Tensor(converted(tensor.node, dtype), dtype)
+        return Tensor(converted(unwrapped(tensor).node, dtype), dtype)
     whole = apply(Trunc(), tensor) if tensor.is_float else tensor
-    whole = Tensor(converted(whole.node, np.result_type(whole.node.dtype, carrier(dtype))), dtype)
+    whole = Tensor(converted(whole.node, np.result_type(whole.node.dtype, FLOAT32)), dtype)
     return whole if np.can_cast(tensor.dtype, dtype) else unwrapped(whole)
 
 
@@ -160,11 +164,7 @@ def unwrapped(result: Tensor, terms: int = 1) -> Tensor:
     """Mark a node of integers as undefined wherever the model's would wrap around, or ours would round."""
     if result.fixed or result.dtype.kind not in "iu":
         return result
-    return apply(Within(*integer_range(result.dtype, terms)), result)
-
-
-def _working_type(a: Tensor, b: Tensor) -> DType:
-    return np.result_type(*(carrier(t.dtype) if t.fixed else t.node.dtype for t in (a, b)))
+    return apply(Within(*integer_range(result.dtype, result.node.dtype, terms)), result)
 
 
 def _truth(step: Tensor) -> Tensor:
@@ -189,17 +189,13 @@ def _fold(operation: np.ufunc, a: Tensor, b: Tensor) -> Tensor:
         growth = (a.uncertainty + b.uncertainty) / (1 - b.uncertainty) if b.uncertainty < 1 else np.inf
         carried = np.abs(value) * growth
         # float64 holds the product of two float32 values, and shows whether their quotient is a third.
-        lossless = _fits(x, FLOAT32) & _fits(y, FLOAT32) & _fits(value, FLOAT32)
-    exact = lossless & _fits(value, a.dtype) & (not (a.uncertainty or b.uncertainty))
+        lossless = fits(x, FLOAT32) & fits(y, FLOAT32) & fits(value, FLOAT32)
+    exact = lossless & fits(value, a.dtype) & (not (a.uncertainty or b.uncertainty))
     if exact.all():
         return stored(value.astype(a.dtype))
     # Two roundings, as a quotient may run as a product with the reciprocal.
     error = carried + rounding_error(np.abs(value) + carried, a.dtype, 2 if operation is np.divide else 1)
     return computed(value, np.where(exact, 0, error), a.dtype)
-
-
-def _fits(values: Array, dtype: DType) -> Array:
-    return np.asarray(values.astype(dtype) == values)
 
 
 def _cast_constant(tensor: Tensor, dtype: DType) -> Tensor:

@@ -7,12 +7,10 @@ from boxrl.network.emit import Emitter
 from boxrl.network.graph import Node
 from boxrl.network.ops.kinds import Curve, Lines
 
-_EXACT_IN_FLOAT64 = 2**51
 
-
-def integer_range(dtype: DType, terms: int) -> tuple[float, float]:
-    """Limits just around the integers that `dtype` holds, and of which float64 can add `terms`."""
-    limits, exact = np.iinfo(dtype), _EXACT_IN_FLOAT64 // max(terms, 1)
+def integer_range(dtype: DType, carrier: DType, terms: int) -> tuple[float, float]:
+    """Limits just around the integers that `dtype` holds, and of which `carrier` can add `terms` exactly."""
+    limits, exact = np.iinfo(dtype), 2 ** (np.finfo(carrier).nmant - 1) // max(terms, 1)
     return max(limits.min, -exact) - 0.5, min(limits.max, exact) + 0.5
 
 

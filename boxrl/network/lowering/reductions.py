@@ -27,7 +27,7 @@ from boxrl.network.lowering.tensor import INT64, Tensor, apply, checked, rearran
 from boxrl.network.ops.layout import Sum
 from boxrl.network.ops.piecewise import Abs
 from boxrl.network.ops.pooling import ReduceMax
-from boxrl.network.ops.smooth import Exp, Log, Sqrt, Square
+from boxrl.network.ops.smooth import Exp, Log, Sqrt
 
 MAX_PRODUCT_TERMS = 256
 
@@ -64,9 +64,7 @@ def norm_1(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def norm_2(x: Tensor, axes: Sequence[int]) -> Tensor:
-    if not x.is_float:
-        raise Unsupported("the root of an integer is not supported")
-    return apply(Sqrt(), _sum_of_squares(x, axes))
+    return apply(Sqrt(), _sum_of_squares(_floats(x), axes))
 
 
 def arg_max(x: Tensor, axis: int, last: bool = False) -> Tensor:
@@ -96,7 +94,7 @@ def _count(x: Tensor, axes: Sequence[int]) -> int:
 
 
 def _sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return total(apply(Square(), x) if x.is_float else multiply(x, x), axes)
+    return total(multiply(x, x), axes)
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:

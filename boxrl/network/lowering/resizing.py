@@ -33,7 +33,10 @@ def _resize(call: Call) -> Tensor:
     call.choice("exclude_outside", 0)
     if not x.is_float:
         raise Unsupported("integers cannot be interpolated")
-    for axis, count in enumerate(moved_by_onnxruntime(call, mode="nearest").shape):
+    shape = moved_by_onnxruntime(call, mode="nearest").shape
+    if shape == x.shape and (scales != 1).any():
+        raise Unsupported("onnxruntime and ONNX differ on scales that leave the shape as it is")
+    for axis, count in enumerate(shape):
         if scales[axis] != 1:
             x = _interpolated(x, axis, count, scales[axis], placing)
     return x

@@ -10,7 +10,10 @@ from boxrl.errors import Unsupported
 from boxrl.network.lowering.algebra import add, divide
 from boxrl.network.lowering.call import Call, Rules
 from boxrl.network.lowering.tensor import Tensor, apply, reshape, stored
+from boxrl.network.ops.affine import Convert
 from boxrl.network.ops.convolution import Conv, ConvTranspose
+from boxrl.network.ops.layout import Take
+from boxrl.network.ops.piecewise import Relu
 from boxrl.network.ops.pooling import MaxPool
 from boxrl.network.ops.windows import Windows
 
@@ -112,7 +115,17 @@ def _max_pool(call: Call) -> Tensor:
     _, windows = _pool_windows(call)
     call.skip("storage_order")  # it concerns the indices, which are refused where they are used
     _cell_counts(call[0].shape[2:], windows, (0,) * len(windows.pads))
+    if _pads_with_zeros(call[0]) and not call.context.keeps("Pad", call.proto.input[0]):
+        raise Unsupported("this onnxruntime merges the Pad before it, and then ignores the zeros")
     return apply(MaxPool(*windows), call[0])
+
+
+def _pads_with_zeros(x: Tensor) -> bool:
+    """Whether `x` comes from a Pad whose zeros could be the largest number in a window."""
+    if x.fixed:
+        return False
+    node = x.node.inputs[0] if isinstance(x.node.op, Convert) else x.node
+    return isinstance(node.op, Take) and node.op.indices.min() < 0 and not isinstance(node.inputs[0].op, Relu)
 
 
 def _average_pool(call: Call) -> Tensor:

@@ -12,8 +12,7 @@ from boxrl.network.graph import Node, Operator
 from boxrl.network.lowering.folding import fold, relative_error
 from boxrl.network.ops.affine import Convert, Fill
 from boxrl.network.ops.layout import Broadcast, Concat, Reshape, Take, Transpose
-
-MAX_TENSOR_ELEMENTS = 2**27  # in one tensor that the model computes
+from boxrl.network.sizes import MAX_TENSOR_ELEMENTS
 
 BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, (bool, np.int64, np.float32, np.float64))
 
@@ -73,7 +72,7 @@ class Tensor(NamedTuple):
         return values
 
 
-def stored(value: "Array | float", dtype: "DType | None" = None) -> Tensor:
+def stored(value: "Array | float", dtype: DType | None = None) -> Tensor:
     """An exact constant. A float keeps all of its digits, as attributes do in a float16 model."""
     array = np.asarray(value)
     if dtype is not None and dtype.kind != "f":
@@ -87,8 +86,12 @@ def computed(value: Array, error: "Array | float", dtype: DType) -> Tensor:
 
 
 def carrier(dtype: DType) -> DType:
-    """The float type of a node that holds values of this type."""
+    """The float type of a node that holds every value of this type."""
     return dtype if dtype.kind == "f" else FLOAT32 if dtype.itemsize == 1 else FLOAT64
+
+
+def fits(values: Array, dtype: DType) -> Array:
+    return np.asarray(values.astype(dtype) == values)
 
 
 def converted(node: Node, dtype: DType) -> Node:
@@ -105,6 +108,8 @@ def as_nodes(*tensors: Tensor) -> list[Node]:
     """Nodes of one float type, for tensors of which at least one is a node."""
     nodes = [tensor.node for tensor in tensors if not tensor.fixed]
     dtype = np.result_type(*(node.dtype for node in nodes))
+    if not all(t.is_float or fits(t.floats, dtype).all() for t in tensors if t.fixed):
+        dtype = FLOAT64
     anchor = converted(nodes[0], dtype)
     return [Fill(t.floats, t.uncertainty)(anchor) if t.fixed else converted(t.node, dtype) for t in tensors]
 
