@@ -209,9 +209,11 @@ class Dense(Affine):
         row = self.weight.shape[1:]
         if self._sparse:
             picks = emitter.integers(np.stack([rows for rows, _ in self._sparse]))
-            weights = emitter.constant(np.stack([weights.value for _, weights in self._sparse]))
-            terms = emitter.op("Mul", emitter.op("Gather", source, picks, axis=1), weights)
-            return emitter.op("ReduceSum", terms, emitter.integers([1]), row=row, keepdims=0)
+            weights = emitter.constant(np.stack([weights.value[:, None] for _, weights in self._sparse]))
+            # With the batch last, Gather copies whole runs.
+            terms = emitter.op("Mul", emitter.op("Gather", emitter.op("Transpose", source), picks), weights)
+            total = emitter.op("ReduceSum", terms, emitter.integers([0]), keepdims=0)
+            return emitter.op("Transpose", total, row=row)
         if self.weight.flags.c_contiguous:
             return emitter.op("Gemm", source, emitter.matrix(self.weight), row=row)
         return emitter.op("Gemm", source, emitter.matrix(self.weight.T), row=row, transB=1)

@@ -20,6 +20,8 @@ UNFOLDED_NUMBERS = 1 << 18
 FEWEST_TOGETHER = 8
 # From this many unfolded numbers, float32 batches repay the opening of an onnxruntime session.
 SESSION_NUMBERS = 1 << 18
+# A session keeps its working memory, so it is given about this many numbers at a time.
+CHUNK_NUMBERS = 1 << 17
 # With this many channels, onnxruntime runs a transposed convolution of stride 1 faster as a plain one.
 WIDE_CHANNELS = 16
 
@@ -55,19 +57,28 @@ class Convolution(Affine):
         source, shape = x.shape[1:], self.shape(x.shape[1:])
         cells = min(math.prod(source[2:]), math.prod(shape[2:]))
         unfolded = max(self.groups * self._matrices.value.shape[2], len(self.weight)) * max(cells, 1)
-        if x.dtype == np.float32 and len(x) * source[0] * unfolded >= SESSION_NUMBERS and min(shape) > 0:
-            if source not in self._programs:
-                node = placeholder(source, x.dtype)
-                self._programs[source] = Program(Graph([node], [self(node)]))
-            return self._programs[source].run(x)[0]
-        images = x.reshape(len(x) * shape[0], *source[1:])
+        images = x.reshape(len(x) * source[0], *source[1:])
         result = np.empty((len(images), *shape[1:]), x.dtype)
-        step = min(UNFOLDED_NUMBERS // unfolded, len(images))
-        step = step if step >= FEWEST_TOGETHER else 1
+        if x.dtype == np.float32 and len(images) * unfolded >= SESSION_NUMBERS and result.size:
+            run, step = self._by_session, max(CHUNK_NUMBERS // max(images[0].size, result[0].size), 1)
+        else:
+            run, step = self._by_numpy, min(UNFOLDED_NUMBERS // unfolded, len(images))
+            step = step if step >= FEWEST_TOGETHER else 1
         for start in range(0, len(images), step):
-            part = np.ascontiguousarray(np.moveaxis(images[start : start + step], 0, -1))
-            result[start : start + step] = np.moveaxis(self._apply(part, (*shape[1:], part.shape[-1])), -1, 0)
+            run(images[start : start + step], result[start : start + step])
         return result.reshape(len(x), *shape)
+
+    def _by_session(self, images: Array, out: Array) -> None:
+        shape = (1, *images.shape[1:])
+        if shape not in self._programs:
+            node = placeholder(shape, images.dtype)
+            self._programs[shape] = Program(Graph([node], [self(node)]))
+        out[...] = self._programs[shape].run(images)[0][:, 0]
+
+    def _by_numpy(self, images: Array, out: Array) -> None:
+        order = (*range(1, images.ndim), 0)
+        target = out.transpose(order)
+        target[...] = self._apply(np.ascontiguousarray(images.transpose(order)), target.shape)
 
 
 class Conv(Convolution):
