@@ -1,4 +1,4 @@
-"""z3 expressions as formulas. The one uninterpreted function marks the number of a bound."""
+"""z3 expressions as formulas. The only uninterpreted function marks the number of a bound."""
 
 import functools
 import itertools
@@ -46,6 +46,7 @@ class _Number(NamedTuple):
     branches: list[tuple[Formula, Polynomial]]
     variable: Variable | None = None  # if it is no more than that
     is_rounded: bool = False
+    is_numeral: bool = False
 
 
 class Translator:
@@ -65,7 +66,9 @@ class Translator:
         declaration = z3.Z3_get_app_decl(context, ast)
         kind = z3.Z3_get_decl_kind(context, declaration)
         if kind == z3.Z3_OP_ANUM:
-            return _Number([(TRUE, polynomial_of(Fraction(z3.Z3_get_numeral_string(context, ast))))])
+            return _Number(
+                [(TRUE, polynomial_of(Fraction(z3.Z3_get_numeral_string(context, ast))))], is_numeral=True
+            )
         count = z3.Z3_get_app_num_args(context, ast)
         operands = yield from each(z3.Z3_get_app_arg(context, ast, index) for index in range(count))
         if kind == z3.Z3_OP_UNINTERPRETED:
@@ -127,6 +130,9 @@ def _choose(condition: _Truth, then: Any, otherwise: Any) -> Any:
         return _Truth(
             *(any_of([all_of([condition.holds, a]), all_of([condition.fails, b])]) for a, b in sides)
         )
+    # Written numbers reach z3 as quotients. Bare ones are the 1 and 0 that it makes of true and false.
+    if then.is_numeral:
+        raise Refusal("a formula, which is true or false, stands where a number is needed")
     branches = [
         (both, term)
         for side, number in zip(condition, (then, otherwise), strict=True)

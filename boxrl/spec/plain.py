@@ -61,16 +61,21 @@ class PlainReader:
         self._table = _bound_table(script, names)
         self._is_bound = (self._table.positions >= 0)[script.codes]
 
-    def read(self, statements: Array) -> tuple[list[Formula], list[int]]:
-        """The plain asserts among the numbered statements, and the first piece of each other statement."""
+    def read(self) -> tuple[list[Formula], list[int]]:
+        """The plain ones of the statements that start with an ASSERT piece, and where the others start."""
         script = self._script
-        starts, ends = script.starts[statements], script.starts[statements + 1]
-        is_lone_bound = (script.kinds[starts] == ASSERT) & (ends == starts + 2) & self._is_bound[ends - 1]
-        lone_bounds = script.codes[ends[is_lone_bound] - 1]
-        formulas: list[Formula] = [self._bounds(lone_bounds)] if len(lone_bounds) else []
+        starts, ends = script.starts[:-1], script.starts[1:]
+        is_assert = script.kinds[starts] == ASSERT
+        # Asserts of one part that hold only bounds and `and` all become one conjunction.
+        is_foreign = (script.depths == 1) | ~(self._is_bound | (script.kinds == AND))
+        is_foreign[starts] = ~is_assert
+        is_box = ~np.logical_or.reduceat(is_foreign, starts)
+        box = script.codes[self._is_bound & np.repeat(is_box, ends - starts)]
+        formulas: list[Formula] = [self._bounds(box)] if len(box) else []
         others = []
-        for start, end in zip(starts[~is_lone_bound].tolist(), ends[~is_lone_bound].tolist(), strict=True):
-            formula = self._assertion(start + 1, end) if script.kinds[start] == ASSERT else None
+        for start, end in zip(*(edge[is_assert & ~is_box].tolist() for edge in (starts, ends)), strict=True):
+            script.deadline.check()
+            formula = self._assertion(start + 1, end)
             if formula is None:
                 others.append(start)
             else:

@@ -32,11 +32,11 @@ class Row(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """What a comparison implies, so long as none of its variables reaches `safe_size`."""
+    """What a comparison implies, so long as none of its variables reaches its safe size."""
 
     rows: list[Row]
     direction: Direction  # of the first row
-    safe_size: float  # past it, typed arithmetic may overflow
+    safe_sizes: dict[Variable, float]  # past these, typed arithmetic may overflow
 
 
 class RowBuilder:
@@ -51,20 +51,20 @@ class RowBuilder:
     def build(self, comparison: Comparison) -> Rows:
         polynomial, relation, written = comparison
         error: Polynomial = {}
-        safe_size = math.inf
+        safe_sizes: dict[Variable, float] = {}
         left, right = written if written and self._semantics != "exact" else (None, None)
         has_arithmetic = isinstance(left, Operation) or isinstance(right, Operation)
         if has_arithmetic:
             from boxrl.spec.typed import deviation
 
-            polynomial, error, safe_size = deviation(comparison, self._types, self._semantics == "typed")
+            polynomial, error, safe_sizes = deviation(comparison, self._types, self._semantics == "typed")
         rows = [self._row(polynomial, error, relation == "<")]
         if relation == "==":
             rows.append(self._row(negate(polynomial), error, is_strict=False))
         variables = [side for side in (left, right) if isinstance(side, Variable)]
         if len(variables) == 1 and not has_arithmetic:
             rows = [self._with_rounded_limit(row, self._types.of(variables[0])) for row in rows]
-        return Rows(rows, self.directions[rows[0].direction], safe_size)
+        return Rows(rows, self.directions[rows[0].direction], safe_sizes)
 
     def _with_rounded_limit(self, row: Row, dtype: DType) -> Row:
         """For a variable against a number. A number too large for the type compares as infinity does."""

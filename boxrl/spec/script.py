@@ -88,6 +88,8 @@ class Script:
         self._words = np.array(joined.translate(_NO_PARENTHESES).split(), object)
         self.kinds = self.kind_table[self.codes]
         self.closes = np.minimum(closes, MAX_NESTING + 1).astype(np.int16)[self.codes]
+        self.depths = np.subtract(1, self.closes, dtype=np.int32)  # after each piece
+        np.cumsum(self.depths, dtype=np.int32, out=self.depths)
         self.starts = self._find_statements()
 
     def words(self, codes: Array, index: int) -> Array:
@@ -153,8 +155,7 @@ class Script:
 
     def _find_statements(self) -> Array:
         """Each statement's first piece, and then the number of pieces."""
-        depth = np.subtract(1, self.closes, dtype=np.int32)
-        np.cumsum(depth, dtype=np.int32, out=depth)
+        depth = self.depths
         if depth.max() >= MAX_NESTING:
             cause = f"nesting is deeper than the limit of {MAX_NESTING:,}"
             raise self.error(int(np.argmax(depth >= MAX_NESTING)), cause)

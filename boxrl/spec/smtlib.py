@@ -17,10 +17,10 @@ from boxrl.spec.plain import SYMBOLS, Names
 from boxrl.spec.script import Form, Script, shown, unknown_word
 from boxrl.spec.walk import walk
 
+MAX_EXPANSION = 1_000_000  # words that calls of definitions add; z3 expands them, and cannot be stopped
+
 _ROUNDED = "rounded!"  # marks the number of a bound, which z3's tree would not tell from a chain's
-_CONNECTIVES = {b"and", b"or", b"not", b"=>", b"xor"}
-_TAKE_NUMBERS = {b"+", b"-", b"*", b"/", b"abs", b"<=", b"<", b">=", b">"}
-_OPERATORS = {*_CONNECTIVES, *_TAKE_NUMBERS, *SYMBOLS, b"ite"}
+_OPERATORS = {b"and", b"or", b"not", b"=>", b"xor", b"ite", b"+", b"-", b"*", b"/", b"abs", *SYMBOLS}
 _RESPELT = {b"==": b"=", b"!=": b"distinct"}
 _NAME = re.compile(rb"[A-Za-z_~!@$%^&*=<>?/][\w~!@$%^&*=<>?/.+-]*|\.[A-Za-z_][\w!.]*")
 
@@ -55,6 +55,8 @@ class _Writer:
         self._script, self._names = script, names
         self._defined: set[bytes] = set()  # z3 checks the scopes
         self._words: list[bytes] = []
+        self._sizes: dict[bytes, int] = {}  # of each definition, once expanded
+        self._expansion = 0
         self.variables: dict[bytes, None] = {}
 
     def statement(self, form: Form) -> bytes:
@@ -64,11 +66,13 @@ class _Writer:
             self._words = [b"(assert"]
         else:
             raise self._script.error(form.piece, f"assert takes one formula, not {len(form) - 1}")
-        body = form[-1]
+        body, before = form[-1], self._expansion
         if isinstance(body, Form):
             walk(body, self._expression)
         else:
             self._word(body, form)
+        if form.head == b"define-fun" and isinstance(form[1], bytes):
+            self._sizes[form[1]] = len(self._words) + self._expansion - before
         return b" ".join(self._words) + b")"
 
     def _signature(self, form: Form) -> bytes:
@@ -113,10 +117,15 @@ class _Writer:
             yield from self._operand(operands[0], form)
             return
         elif head in _OPERATORS:
-            self._check_operands(form)
+            if len(operands) < (2 if head in SYMBOLS else 1):
+                raise self._script.error(form.piece, f"{shown(form)} has too few operands")
             self._words.append(b"(" + _RESPELT.get(head, head))
         elif head in self._defined:
             self._words.append(b"(user!" + head)
+            self._expansion += self._sizes.get(head, 0)
+            if self._expansion > MAX_EXPANSION:
+                cause = f"{shown(form)} expands the file past the limit of {MAX_EXPANSION:,} words"
+                raise self._script.error(form.piece, cause)
         else:
             raise self._script.error(form.piece, f"{shown(form)} is not a supported term or formula")
         is_bound = head in SYMBOLS and len(operands) == 2 and self._is_input(operands[0])
@@ -135,16 +144,6 @@ class _Writer:
 
     def _is_input(self, operand: Form | bytes) -> bool:
         return isinstance(operand, bytes) and self._names.get(operand, -1) >= 0
-
-    def _check_operands(self, form: Form) -> None:
-        """Refuse what z3 would let pass: a formula as a number, or a comparison with one side."""
-        if len(form) < (3 if form.head in SYMBOLS else 2):
-            raise self._script.error(form.piece, f"{shown(form)} has too few operands")
-        for operand in form[1:] if form.head in _TAKE_NUMBERS else ():
-            head = operand.head if isinstance(operand, Form) else operand
-            if head in _CONNECTIVES or head in SYMBOLS or head in (b"true", b"false"):
-                cause = f"{shown(form)} needs numbers, but {shown(operand)} is true or false"
-                raise self._script.error(form.piece, cause)
 
     def _word(self, word: bytes, form: Form, is_bound: bool = False) -> None:
         if word in self._names:

@@ -1,7 +1,5 @@
 """Splitting a formula into cases, lazily, and stacking those of one shape."""
 
-import itertools
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -68,7 +66,7 @@ class _Chunk:
         bounds: list[Atom] = []
         rows: list[Row] = []
         ties: list[Row] = []
-        may_overflow: list[Rows] = []
+        safe_sizes: list[tuple[Variable, float]] = []
         for atom in atoms:
             known = None if isinstance(atom, Bounds) else self._rows_of(atom)
             if known is None:
@@ -77,8 +75,7 @@ class _Chunk:
             rows += known.rows
             if known.direction.ties_inputs:
                 ties += known.rows
-            if known.safe_size < math.inf:
-                may_overflow.append(known)
+            safe_sizes += known.safe_sizes.items()
         key = tuple(map(id, bounds)), tuple(ties)
         region = self._regions.get(key)
         if region is None:
@@ -86,10 +83,9 @@ class _Chunk:
             bound_count = sum([len(atom.entries) for atom in bounds if isinstance(atom, Bounds)])
             self._box_cells += max(self._input_count, bound_count // 2)
         region.cases.setdefault(tuple(dict.fromkeys(rows)) or (self._rows.always,), []).append(atoms)
-        for _, direction, safe_size in may_overflow:
-            for variable in itertools.chain(*direction.monomials):
-                size, _ = region.safe_sizes.get(variable, (math.inf, ()))
-                region.safe_sizes[variable] = min(size, safe_size), atoms
+        for variable, size in safe_sizes:
+            if variable not in region.safe_sizes or size < region.safe_sizes[variable][0]:
+                region.safe_sizes[variable] = size, atoms
         self._atom_count += len(atoms) + 1
         row_cells = len(self._rows.directions) * len(self._terms)
         return self._atom_count >= _CHUNK_ATOMS or max(self._box_cells, row_cells) >= _CHUNK_CELLS

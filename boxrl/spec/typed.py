@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -21,12 +21,12 @@ _LARGEST_SAFE_SIZE = 2.0**100  # keeps the rows that guard against overflow with
 
 
 class Deviation(NamedTuple):
-    """Where the comparison holds and no variable reaches `safe_size`,
-    `polynomial RELATION 0` holds to within `error`, a polynomial in the variables' magnitudes."""
+    """Where the comparison holds, `polynomial RELATION 0` holds to within `error`, which is a polynomial in
+    the variables' magnitudes. Or else a variable has reached its safe size, and a step may overflow."""
 
     polynomial: Polynomial
     error: Polynomial
-    safe_size: float
+    safe_sizes: dict[Variable, float]
 
 
 class _Analysis(NamedTuple):
@@ -69,30 +69,35 @@ def deviation(comparison: Comparison, types: VariableTypes, is_typed_only: bool)
         side.before_last_rounding if comparison.relation == "<" else side.computed for side in (left, right)
     ]
     error = add([*upper, negate(left.magnitude), negate(right.magnitude)])
-    safe_size = _safe_size(left, right, dtype)
+    size = _safe_size(left, right, dtype)
+    safe_sizes = {
+        leaf: size for leaf in _leaves(comparison.written) if isinstance(leaf, Variable) and size < math.inf
+    }
     if any(math.isinf(nearest_float(value)) for value in (*typed.values(), *error.values())):
-        return Deviation({}, dict.fromkeys(error.keys() | typed.keys() | {()}, Fraction(1)), math.inf)
+        return Deviation({}, polynomial_of(Fraction(1)), {})  # says nothing: it holds everywhere
     if is_typed_only:
-        return Deviation(typed, error, safe_size)
+        return Deviation(typed, error, safe_sizes)
     shift = add([comparison.polynomial, negate(typed)])
     # A number that rounds towards the stricter side costs an inequality nothing.
     distance = {m: abs(c) for m, c in shift.items() if m or c > 0 or comparison.relation == "=="}
-    return Deviation(comparison.polynomial, add([error, distance]), safe_size)
+    return Deviation(comparison.polynomial, add([error, distance]), safe_sizes)
 
 
-def _type_of(sides: tuple[Term, Term], types: VariableTypes) -> DType:
-    """The variables' type. As in NumPy, integers that meet any other number are computed in float64."""
-    dtypes: set[DType] = set()
-    numbers: list[Fraction] = []
+def _leaves(sides: tuple[Term, Term]) -> Iterator[Variable | Fraction]:
     pending = list(sides)
     while pending:
         term = pending.pop()
         if isinstance(term, Operation):
             pending += term.operands
-        elif isinstance(term, Variable):
-            dtypes.add(types.of(term))
         else:
-            numbers.append(term)
+            yield term
+
+
+def _type_of(sides: tuple[Term, Term], types: VariableTypes) -> DType:
+    """The variables' type. As in NumPy, integers that meet any other number are computed in float64."""
+    leaves = list(_leaves(sides))
+    dtypes = {types.of(leaf) for leaf in leaves if isinstance(leaf, Variable)}
+    numbers = (leaf for leaf in leaves if not isinstance(leaf, Variable))
     dtype = np.result_type(*dtypes) if len(dtypes) > 1 else dtypes.pop()
     if not is_integral(dtype):
         return dtype

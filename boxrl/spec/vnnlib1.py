@@ -2,8 +2,6 @@
 
 import re
 
-import numpy as np
-
 from boxrl.errors import BoxRLError
 from boxrl.spec.formula import Property, all_of
 from boxrl.spec.plain import Names, PlainReader
@@ -34,7 +32,7 @@ def read_vnnlib1(script: Script) -> Property:
         elif any(isinstance(item, Form) and item.head == b"assert" for item in form):
             raise script.error(start, f"an assert stands inside {shown(form)}: a ')' is misplaced")
     names, input_count = _number_variables(script, declared, declared_at)
-    formulas, others = PlainReader(script, names, is_typed=False).read(np.flatnonzero(kinds == ASSERT))
+    formulas, others = PlainReader(script, names, is_typed=False).read()
     general += map(script.form, others)
     if general:
         from boxrl.spec.smtlib import read_with_z3

@@ -6,8 +6,6 @@ from collections.abc import Generator
 from fractions import Fraction
 from typing import NamedTuple
 
-import numpy as np
-
 from boxrl.errors import BoxRLError
 from boxrl.spec.algebra import apply, compare, polynomial_of
 from boxrl.spec.declarations import read_networks
@@ -64,7 +62,7 @@ def read_vnnlib2(script: Script) -> Property:
             tensors[tensor.name.encode()] = _Placed(tensor, is_output, counts[is_output])
             counts[is_output] += tensor.size
     names = _element_names(tensors, _ELEMENTS_LISTED_PER_PIECE * len(script.texts))
-    formulas, others = PlainReader(script, names, is_typed=True).read(np.flatnonzero(is_assert))
+    formulas, others = PlainReader(script, names, is_typed=True).read()
     general = itertools.chain((form for form in forms if form.head == b"assert"), map(script.form, others))
     formulas += map(_AssertionReader(script, tensors).read, general)
     if not formulas:
