@@ -26,7 +26,7 @@ def check(
     explain: bool = True,
     worth_storing: float = 0.0,
 ) -> Result:
-    """Answer the question. An answer found in under `worth_storing` seconds stays out of the cache."""
+    """Answer the question. To be cached, an answer must both take and leave `worth_storing` seconds."""
     try:
         result = _answer(network, prop, request, explain, worth_storing)
     except OutOfTime:
@@ -50,7 +50,7 @@ def _answer(
         return _result(problem, recalled, explain)._replace(cached=True)
     before = request.seconds
     outcome = decide(problem, request.options, request.deadline, memory.extrema(), request.progress)
-    if request.seconds - before >= worth_storing:
+    if min(request.seconds - before, request.deadline.remaining) >= worth_storing:
         memory.keep(text.data, outcome)
     return _result(problem, outcome, explain)
 

@@ -95,7 +95,4 @@ class Memory:
 
 
 def _outcome(verdict: Verdict, entry: dict[str, Any]) -> Outcome:
-    method, reason = str(entry.get("method", "")), str(entry.get("reason", ""))
-    return Outcome(
-        verdict, method, reason, witnesses=(), closest=None, proved_share=0.0, timed_out=False, extrema=None
-    )
+    return Outcome(verdict, str(entry.get("method", "")), str(entry.get("reason", "")))

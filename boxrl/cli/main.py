@@ -21,6 +21,8 @@ def run() -> None:
 def _reply(words: list[str], started: float) -> Reply:
     # We run our own threads, and starting OpenBLAS's takes longer than many answers.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # By default onnxruntime reports usage to Microsoft, and spends part of its start-up on that.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         if words[:1] == ["run-instance"]:
             from boxrl.cli.run_instance import run_instance

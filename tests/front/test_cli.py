@@ -163,3 +163,9 @@ def test_long_tensors_are_cut_unless_verbose():
         "X_12 = 1.0",
     ]
     assert tensor_lines("X", tensors, True)[0].endswith("10, 11")
+
+
+def test_onnxruntimes_telemetry_is_turned_off(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    before = instead_of_checking("raise ValueError('set to ' + os.environ['ORT_DISABLE_TELEMETRY'])")
+    assert "set to 1\n" in boxrl_cli("check", BRAKE, HOLDING, before=before).stderr
