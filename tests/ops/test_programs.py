@@ -4,14 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from boxrl.network.emit import FED_NUMBERS, Program
 from boxrl.network.gradient import Differentiator
 from boxrl.network.graph import Graph, placeholder
 from boxrl.network.ops.affine import Add, Dense, Fill, Scale, Shift
-from boxrl.network.ops.convolution import Conv
-from boxrl.network.ops.layout import Concat, Reshape, Transpose
-from boxrl.network.ops.piecewise import Relu
+from boxrl.network.ops.convolution import Conv, ConvTranspose
+from boxrl.network.ops.layout import Concat, Reshape, Take, Transpose
+from boxrl.network.ops.normalise import Softmax
+from boxrl.network.ops.piecewise import Clip, LeakyRelu, Relu
 from boxrl.network.ops.pooling import MaxPool
 from boxrl.network.ops.products import Mul
 from boxrl.network.ops.smooth import Tanh
@@ -63,6 +66,53 @@ def test_values_and_gradients(build, dtype, batch):
         np.sum(seeds * (reference(graph, x + 1e-8 * step) - reference(graph, x - 1e-8 * step)), 1) / 2e-8
     )
     np.testing.assert_allclose(np.sum(pullback(seeds) * step, 1), expected, rtol=1e-3, atol=1e-3)
+
+
+def numbered(node):
+    return np.arange(node.size).reshape(node.shape)
+
+
+def zero_padded(node):
+    return Take(np.pad(numbered(node), ((0, 0), (0, 0), (1, 0), (1, 1)), constant_values=-1))(node)
+
+
+LAYERS = {
+    "conv": lambda x: conv(x, 16),
+    "strided": lambda x: conv(x, 3, 2),
+    "up": lambda x: ConvTranspose(weights(x.shape[1], 2, 2, 1), (2, 1), (0,) * 4, (1, 1), 1, (1, 0))(x),
+    "pad": zero_padded,
+    "pool": lambda x: MaxPool((2, 3), (1, 2), (0, 1, 1, 1), (1, 1))(x),
+    "padded pool": lambda x: MaxPool((2, 3), (1, 1), (0,) * 4, (1, 1))(zero_padded(x)),
+    "flip": lambda x: Take(numbered(x)[:, ::-1])(x),
+    "transpose": lambda x: Transpose((0, 2, 3, 1))(x),
+    "regroup": lambda x: Reshape(x.shape[::-1])(x),
+    "dense": lambda x: Dense(weights(x.shape[-1], 3))(x),
+    "scale": lambda x: Scale(weights(x.shape[1], 1, 1))(x),
+    "shift": lambda x: Shift(weights(*x.shape))(x),
+    "rows": lambda x: Shift(weights(x.shape[2], 1))(x),
+    "relu": Relu(),
+    "leak": LeakyRelu(0.25),
+    "clip": Clip(-1, 0.5),
+    "softmax": Softmax(1),
+    "skip": lambda x: Add()(x, conv(Relu()(x), x.shape[1])),
+    "concat": lambda x: Concat(1)(x, Tanh()(x)),
+}
+
+
+@settings(derandomize=True, deadline=None, max_examples=120)
+@given(st.lists(st.sampled_from(list(LAYERS)), min_size=2, max_size=5))
+def test_neighbouring_layers_survive_views_and_fusions(layers):
+    x = placeholder((2 * 16 * 3 * 4,), np.float32)
+    node = Reshape((2, 16, 3, 4))(x)
+    for layer in layers:
+        node = LAYERS[layer](node)
+    graph, points = Graph([x], [Reshape((node.size,))(node)]), weights(2, x.size)
+    expected = reference(graph, points)
+    np.testing.assert_allclose(Program(graph).run(points)[0], expected, rtol=1e-3, atol=1e-3)
+    seeds, step = weights(*expected.shape), np.random.default_rng(0).normal(size=points.shape)
+    change = np.sum(seeds * (reference(graph, points + 1e-8 * step) - expected)) / 1e-8
+    terms = Differentiator(graph).run(points)[1](seeds) * step
+    assert terms.sum() == pytest.approx(change, abs=1e-4 * (1 + np.abs(terms).sum()))
 
 
 def test_overrides_replace_a_rule():

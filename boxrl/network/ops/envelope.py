@@ -19,6 +19,8 @@ PAD = 2.0**-44
 TINY = 2.0**-1020
 # Steps towards the best slope across a bend. They converge quadratically, and any slope is sound.
 REFINEMENTS = 3
+# Intervals are relaxed in blocks of this many, whose temporaries stay in the cache.
+BLOCK = 4096
 
 
 class Arc(NamedTuple):
@@ -31,8 +33,7 @@ class Arc(NamedTuple):
 
     def touch(self, slope: Array, lower: Array, upper: Array) -> Array:
         """About where the arc has this slope, or else the nearest point of the interval."""
-        place = np.interp(slope, self.slopes, self.places).clip(self.places.min(), self.places.max())
-        return np.asarray(np.clip(place, lower, upper))
+        return np.asarray(np.minimum(np.maximum(np.interp(slope, self.slopes, self.places), lower), upper))
 
 
 class Smooth(Curve):
@@ -87,16 +88,18 @@ class Smooth(Curve):
         return np.where(size < float(kind.max) / 4, error, np.inf)
 
     def relax(self, lower: Array, upper: Array) -> Lines:
+        lines = np.empty((4, lower.size))
+        lows, highs = lower.ravel(), upper.ravel()
         with np.errstate(all="ignore"):
-            low, high = lower.ravel(), upper.ravel()
-            places = np.stack([low, 0.5 * low + 0.5 * high, high])
-            places[1].clip(low, high, out=places[1])
-            values = self.forward(places)
-            tangent = self.slope(places[1])
-            slope, offset = self._ceiling(-1, places, -values, -tangent)
-            lines = (-slope, -offset, *self._ceiling(1, places, values, tangent))
-        defined = self.defined(lower, upper)
-        return Lines(*(np.where(defined, part.reshape(lower.shape), np.nan) for part in lines))
+            for start in range(0, lower.size, BLOCK):
+                block = slice(start, start + BLOCK)
+                low, high = lows[block], highs[block]
+                places = np.array([low, np.minimum(np.maximum(0.5 * low + 0.5 * high, low), high), high])
+                values, tangent = self.forward(places), self.slope(places[1])
+                lines[:2, block] = self._ceiling(-1, places, -values, -tangent)
+                lines[2:, block] = self._ceiling(1, places, values, tangent)
+        lines[:2] *= -1
+        return Lines(*np.where(self.defined(lows, highs), lines, np.nan).reshape(4, *lower.shape))
 
     def _ceiling(self, sign: int, places: Array, values: Array, tangent: Array) -> tuple[Array, Array]:
         """A line above `sign * f`, as low as can be at the middle of each interval.
@@ -115,11 +118,10 @@ class Smooth(Curve):
         reach = np.maximum(-low, high)
         size = np.where(concave, np.abs(values[1]), np.abs(values[0]) + np.abs(values[2]))
         offset += PAD * (size + np.abs(slope) * reach) + self.underflow * (1 + reach)
-        bent = np.searchsorted(self.bends, high) > passed
-        if bent.any():
-            slope[bent], offset[bent] = self._across_bends(
-                sign, places[:, bent], values[:, bent], tangent[bent]
-            )
+        bent = np.flatnonzero((np.searchsorted(self.bends, high) > passed) & self.defined(low, high))
+        if len(bent):
+            parts = (part.take(bent, axis=-1) for part in (places, values, tangent))
+            slope[bent], offset[bent] = self._across_bends(sign, *parts)
         return slope, offset
 
     def _across_bends(self, sign: int, places: Array, values: Array, tangent: Array) -> tuple[Array, Array]:
@@ -127,9 +129,7 @@ class Smooth(Curve):
         low, middle, high = places
         slope = _finite((values[2] - values[0]) / (high - low))
         for _ in range(REFINEMENTS):
-            (left, at_left), (right, at_right) = (
-                self._highest(sign, slope, places[half], values[half]) for half in (slice(2), slice(1, 3))
-            )
+            (left, right), (at_left, at_right) = self._highest(sign, slope, places, values)
             slope = np.where(right > left, _finite((at_right - at_left) / (right - left)), slope)
         slopes = np.stack([slope, _finite(tangent)])
         offsets = self._offset(sign, slopes, low, high, values)
@@ -137,11 +137,11 @@ class Smooth(Curve):
         second = heights[1] < heights[0]
         return np.where(second, slopes[1], slopes[0]), np.where(second, offsets[1], offsets[0])
 
-    def _highest(self, sign: int, slope: Array, ends: Array, values: Array) -> tuple[Array, Array]:
-        """About where a line of this slope, lowered from above, meets the curve; and the value there."""
-        touches = [arc.touch(slope, ends[0], ends[1]) for arc in self._arcs[sign]]
-        place, value = ends[0], values[0]
-        for other, at_other in ((ends[1], values[1]), *((z, sign * self.forward(z)) for z in touches)):
+    def _highest(self, sign: int, slope: Array, places: Array, values: Array) -> tuple[Array, Array]:
+        """About where a falling line of this slope first meets each half of the curve; and the values."""
+        touches = [arc.touch(slope, places[:2], places[1:]) for arc in self._arcs[sign]]
+        place, value = places[:2], values[:2]
+        for other, at_other in ((places[1:], values[1:]), *((z, sign * self.forward(z)) for z in touches)):
             higher = at_other - value > slope * (other - place)
             place, value = np.where(higher, other, place), np.where(higher, at_other, value)
         return place, value
@@ -156,7 +156,7 @@ class Smooth(Curve):
         offset += PAD * (np.abs(values[0]) + np.abs(values[2]))
         for arc in self._arcs[sign]:
             start, end = np.maximum(low, arc.start), np.minimum(high, arc.end)
-            place = arc.touch(slope, low, high)
+            place = arc.touch(slope, start, end)
             value, own = sign * self.forward(place), sign * self.slope(place)
             excess = np.maximum((own - slope) * (start - place), (own - slope) * (end - place))
             peak = value - slope * place + excess + PAD * (np.abs(value) + np.abs(own) * reach)
