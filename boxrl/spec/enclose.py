@@ -1,4 +1,4 @@
-"""A box around inputs that have no bounds of their own, but are tied to others by linear rows."""
+"""A box around inputs that have no bounds of their own, but are tied to others by rows."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
+from boxrl.spec.formula import Monomial
 from boxrl.spec.numbers import float_above
 from boxrl.spec.rows import Direction, Row
 
@@ -26,13 +27,20 @@ class _Tie(NamedTuple):
 
 def enclose(sides: Array, rows: Sequence[Row], directions: Sequence[Direction], deadline: Deadline) -> Array:
     """The box's sides, with infinite ones made finite where the rows imply it. Crossed if they cannot hold."""
+    tightened: list[float] = sides.tolist()
     ties = []
     for number, limit, limit_slack in rows:
         monomials, coefficients, slack, *_ = directions[number]
-        positions = [monomial[0].position for monomial in monomials]
-        terms = zip(positions, map(Fraction, coefficients), map(Fraction, slack), strict=True)
-        ties.append(_Tie(list(terms), Fraction(limit) + Fraction(limit_slack)))
-    tightened: list[float] = sides.tolist()
+        terms = list(zip(monomials, map(Fraction, coefficients), map(Fraction, slack), strict=True))
+        room = Fraction(limit) + Fraction(limit_slack)
+        if all(len(monomial) == 1 for monomial in monomials):
+            ties.append(
+                _Tie([(monomial[0].position, value, error) for monomial, value, error in terms], room)
+            )
+        else:
+            _enclose_ellipsoid(
+                {monomial: (value, error) for monomial, value, error in terms}, room, tightened
+            )
     for _ in range(_MOST_SWEEPS):
         if not sum(_propagate(tie, tightened, deadline) for tie in ties):
             break
@@ -43,6 +51,29 @@ def enclose(sides: Array, rows: Sequence[Row], directions: Sequence[Direction], 
     if 0 < len(open_sides) <= _MOST_SIDES_FOR_Z3:
         _optimise(ties, tied, open_sides, tightened, deadline)
     return np.array(tightened)
+
+
+def _enclose_ellipsoid(
+    terms: dict[Monomial, tuple[Fraction, Fraction]], limit: Fraction, sides: list[float]
+) -> None:
+    """If the row is a sum of upward parabolas in single inputs, such as a ball, cut the box down to it."""
+    variables = {monomial[0] for monomial in terms}
+    if not terms.keys() <= {(variable,) * power for variable in variables for power in (1, 2)}:
+        return
+    absent = Fraction(0), Fraction(0)
+    parabolas = []
+    for variable in variables:
+        (square, square_slack), (slope, slack) = (terms.get((variable,) * power, absent) for power in (2, 1))
+        if square <= square_slack:
+            return
+        depth = (abs(slope) + slack) ** 2 / (4 * (square - square_slack))
+        parabolas.append((variable.position, square - square_slack, slope, slack, depth))
+    room = max(limit + sum(depth for *_, depth in parabolas), Fraction(0))
+    for position, square, slope, slack, _ in parabolas:
+        radius = math.nextafter(math.sqrt(float_above(room / square)), math.inf)
+        for side, sign in ((position, 1), (position + len(sides) // 2, -1)):
+            centre = float_above((slack - sign * slope) / (2 * square))
+            sides[side] = min(sides[side], math.nextafter(centre + radius, math.inf))
 
 
 def _propagate(tie: _Tie, sides: list[float], deadline: Deadline) -> int:

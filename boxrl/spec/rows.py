@@ -22,7 +22,7 @@ class Direction(NamedTuple):
     coefficients: tuple[float, ...]
     slack: tuple[float, ...]
     is_strict: bool
-    ties_inputs: bool  # whether it is linear, in inputs alone
+    ties_inputs: bool  # whether it names inputs alone
 
 
 class Row(NamedTuple):
@@ -99,7 +99,7 @@ class RowBuilder:
         monomials = tuple(sorted({*polynomial, *error} - {()}))
         entries = [_nearest(polynomial.get(monomial), error.get(monomial)) for monomial in monomials]
         coefficients, slack = zip(*entries, strict=True) if entries else ((), ())
-        ties_inputs = bool(monomials) and all(len(m) == 1 and not m[0].is_output for m in monomials)
+        ties_inputs = bool(monomials) and not any(monomial[-1].is_output for monomial in monomials)
         direction = Direction(monomials, coefficients, slack, is_strict, ties_inputs)
         number = self._numbers.setdefault(direction, len(self.directions))
         if number == len(self.directions):

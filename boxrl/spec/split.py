@@ -17,7 +17,7 @@ from boxrl.spec.formula import And, Atom, Bounds, Comparison, Formula, Monomial,
 from boxrl.spec.rows import Row, RowBuilder, Rows
 
 MAX_ROW_CELLS = 2**27  # rows times terms, in one case
-_CHUNK_ATOMS = 2**16
+_CHUNK_WORK = 2**16
 _CHUNK_CELLS = 2**21  # of the boxes, and of the rows
 
 _Case = tuple[Row, ...]
@@ -59,7 +59,7 @@ class _Chunk:
         self._regions: dict[tuple[tuple[int, ...], _Case], _Region] = {}
         self._known_rows: dict[int, Rows | None] = {}
         self._terms: set[Monomial] = set()
-        self._atom_count = self._box_cells = 0
+        self._work = self._box_cells = 0
 
     def add(self, atoms: tuple[Atom, ...]) -> bool:
         """Take in one conjunction, and say whether the chunk is now full."""
@@ -86,9 +86,9 @@ class _Chunk:
         for variable, size in safe_sizes:
             if variable not in region.safe_sizes or size < region.safe_sizes[variable][0]:
                 region.safe_sizes[variable] = size, atoms
-        self._atom_count += len(atoms) + 1
+        self._work += 1 + len(rows) + len(bounds) // 16  # bounds that cases share cost little
         row_cells = len(self._rows.directions) * len(self._terms)
-        return self._atom_count >= _CHUNK_ATOMS or max(self._box_cells, row_cells) >= _CHUNK_CELLS
+        return self._work >= _CHUNK_WORK or max(self._box_cells, row_cells) >= _CHUNK_CELLS
 
     def _rows_of(self, comparison: Comparison) -> Rows | None:
         """None if it goes into the box instead."""

@@ -1,6 +1,7 @@
 """Small properties as nested tuples, and an evaluator for them that shares nothing with boxrl."""
 
 import functools
+import itertools
 import math
 import operator
 from fractions import Fraction
@@ -56,7 +57,7 @@ def evaluate(tree, values, number=Fraction, bound=None):
         return RELATIONS[tree[0]](values[tree[1]], bound(tree[2]))
     head, parts = tree[0], [evaluate(part, values, number, bound) for part in tree[1:]]
     if head in RELATIONS:
-        return all(RELATIONS[head](a, b) for a, b in zip(parts, parts[1:], strict=False))
+        return all(RELATIONS[head](a, b) for a, b in itertools.pairwise(parts))
     if head in ARITHMETIC:
         return -parts[0] if head == "-" and len(parts) == 1 else functools.reduce(ARITHMETIC[head], parts)
     return {

@@ -122,7 +122,7 @@ def test_an_exponential_form_comes_in_chunks_and_obeys_the_deadline():
 
 
 def test_chunks_lose_no_case(monkeypatch):
-    monkeypatch.setattr(split, "_CHUNK_ATOMS", 50)
+    monkeypatch.setattr(split, "_CHUNK_WORK", 50)
     chunks = list(split_cases(exponential(6), ports(2)))
     assert len(chunks) > 5 and sum(len(cases.members) for cases in chunks) == 64
     assert all(in_some_case(chunks, [0, 0], y, surely=True) for y in itertools.product([0, 1], repeat=6))
@@ -142,6 +142,9 @@ def test_one_huge_case_is_declined(monkeypatch):
         ("(<= -1 (+ X_0 X_1) 1) (<= -1 (- X_0 X_1) 3)", (-1, 2)),
         ("(<= -1 (+ (* 0.1 X_0) X_1) 1) (<= -1 (- (* 0.1 X_0) X_1) 1)", (-10, 10)),
         ("(<= X_0 X_1) (<= X_1 1)", (-math.inf, 1)),
+        ("(<= (+ (* 0.1 (- X_0 3) (- X_0 3)) (* X_1 X_1)) 0.4)", (1, 5)),
+        ("(<= (- (* X_0 X_0) (* X_1 X_1)) 1)", (-math.inf, math.inf)),
+        ("(<= (+ (* X_0 X_0) (* X_1 X_1) (* 3 X_0 X_1)) 1)", (-math.inf, math.inf)),
     ],
 )
 def test_tied_inputs_get_an_enclosing_box(conditions, expected):
