@@ -5,8 +5,9 @@ script=$0
 [ -L "$script" ] && script=$(readlink -f "$script")
 case $script in */*) here=${script%/*} ;; *) here=. ;; esac
 
-# Let glibc keep freed memory, rather than fault every batch in afresh.
+# Fewer page faults: glibc takes memory in huge pages, and keeps what is freed for the next batch.
 export MALLOC_TOP_PAD_=16777216 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=268435456
+export GLIBC_TUNABLES="${GLIBC_TUNABLES:-glibc.malloc.hugetlb=1}"
 
 if [ -x "$here/.venv/bin/python" ]; then
     exec "$here/.venv/bin/python" -P -c 'from boxrl.cli.main import run; run()' run-instance "$@"
