@@ -9,7 +9,7 @@ node = helper.make_node
 
 
 def build(nodes, inputs, outputs=("y",), weights=None, *, dtype=np.float32, opset=18, functions=()):
-    """A model. `inputs` maps names to shapes; `dtype` is one type, or a dict by port name (float32 if absent)."""
+    """A model. `inputs` maps names to shapes; `dtype` is one type, or a dict of the ports that differ."""
 
     def port(name, shape):
         chosen = dtype.get(name, np.float32) if isinstance(dtype, dict) else dtype
@@ -28,7 +28,7 @@ def build(nodes, inputs, outputs=("y",), weights=None, *, dtype=np.float32, opse
 
 
 def layered(layers, activation="Relu", dtype=np.float32):
-    """x of shape (1, n) to y, through (weight, bias) pairs as x @ weight + bias, with `activation` between."""
+    """From x of shape (1, n) to y by (weight, bias) pairs, as x @ weight + bias, with `activation`."""
     nodes, weights, name = [], {}, "x"
     for i, (weight, bias) in enumerate(layers):
         weights |= {f"w{i}": np.asarray(weight, dtype), f"b{i}": np.asarray(bias, dtype)}

@@ -50,4 +50,4 @@ def _free_first_axis(saved: Saved, inputs: set[str]) -> bytes:
         if tensor.dims and (shape := numpy_helper.to_array(tensor).copy()).size > 1 and shape[0] == 1:
             shape[0] = 0 if -1 in shape else -1
             tensor.CopyFrom(numpy_helper.from_array(shape, tensor.name))
-    return proto.SerializeToString()
+    return saved.replaced(proto).data

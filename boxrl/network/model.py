@@ -81,7 +81,7 @@ class Model:
         return self._lowered().tensors
 
     def check_graph(self, points: Array) -> None:
-        """Raise Unsupported unless the graph matches `replay` at a few of `points`. Provers call this first."""
+        """Raise Unsupported unless the graph matches `replay` at a few of `points`. Provers need this."""
         self._evaluate_as("graph", points[spread_rows(len(points))], 1, check=True)
         self._lowered()
 

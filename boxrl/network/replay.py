@@ -2,8 +2,8 @@
 
 import math
 import re
-import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def as_float64(tensor: Array) -> Array:
 
 
 class Replayer:
-    """The unmodified model with its ports. `input_shapes` gives sizes to dynamic axes, which are otherwise 1."""
+    """The unmodified model with its ports. Dynamic axes are 1, unless `input_shapes` sizes them."""
 
     def __init__(self, saved: Saved, input_shapes: Mapping[str, Shape]) -> None:
         self.source = saved.name
@@ -61,6 +61,7 @@ class Replayer:
             self._input(arg, input_shapes.get(arg.name)) for arg in self._session.get_inputs()
         )
         self._require_size(self.inputs, "inputs")
+        self._names = [arg.name for arg in self._session.get_outputs()]
         self.outputs = self._outputs()
         self._require_size(self.outputs, "outputs")
         self._output_count = sum(port.size for port in self.outputs)
@@ -70,7 +71,7 @@ class Replayer:
         with np.errstate(all="ignore"):
             feed = unflatten(self.inputs, x)
             try:
-                results = self._session.run(None, feed)
+                results = self._session.run(self._names, feed)
             except Exception:  # onnxruntime's errors share no narrower base
                 return np.full(self._output_count, np.nan)
             y = np.concatenate([as_float64(as_tensor(result).ravel()) for result in results])
@@ -113,6 +114,7 @@ class Replayer:
             raise BoxRLError(
                 f"{self.source}: {role} {arg.name!r} has type {arg.type}; "
                 "only tensors of float16, float32, float64, integers and booleans can be checked"
+                + ("; export a classifier with numbers as its labels" if "string" in arg.type else "")
             )
         return np.dtype(name)
 
@@ -140,11 +142,8 @@ def _open(saved: Saved) -> tuple[Saved, Any, str]:
             proto.ir_version = int(newest[1])
             return _open(saved.replaced(proto))
     if kind == "NotImplemented" or "official released onnx opset" in cause:
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                return saved, _ReferenceSession(saved), REFERENCE
-            except Exception:  # onnxruntime's message names the node, so report that one
-                pass
+        with suppress(Exception):  # onnxruntime's message names the node, so report that one
+            return saved, _ReferenceSession(saved), REFERENCE
     raise BoxRLError(f"{saved.name}: onnxruntime cannot load the model: {cause}")
 
 
@@ -182,6 +181,6 @@ class _ReferenceSession:
     def get_outputs(self) -> list[_Argument]:
         return [_Argument(value) for value in self._graph.output]
 
-    def run(self, names: None, feed: dict[str, Array]) -> Any:
+    def run(self, names: list[str] | None, feed: dict[str, Array]) -> Any:
         with np.errstate(all="ignore"):
             return self._evaluator.run(names, feed)

@@ -58,7 +58,7 @@ def read_saved(source: Source) -> Saved:
     folder = None
     if isinstance(source, str | os.PathLike):
         path = find_file(source)
-        saved, folder = Saved(path, read_file(path)), os.path.dirname(path) or "."  # noqa: PTH120
+        saved, folder = Saved(path, read_file(path)), os.path.dirname(path) or "."
     elif isinstance(source, bytes | bytearray | memoryview):
         saved = Saved("the model", bytes(source))
     elif type(source).__name__ == "ModelProto":

@@ -25,9 +25,27 @@ from boxrl.network.lowering.tensor import (
 from boxrl.network.ops.layout import Sum
 from boxrl.network.ops.smooth import Exp, Power, Square
 
+# onnxruntime recognises Gelu and layer normalisation spelt out, even with constants that are a little off.
+_PATTERN_OPERATORS = frozenset({"Erf", "Tanh", "ReduceMean"})
+_GELU_GAIN, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+_PATTERN_CONSTANTS = (0.5, 1, 2, 3, 2**0.5, 0.5**0.5, _GELU_GAIN, _GELU_CUBIC, _GELU_GAIN * _GELU_CUBIC)
+_PATTERN_TOLERANCE = 1e-4
+
 
 def _chain(combine: Callable[[Tensor, Tensor], Tensor]) -> Rule:
-    return lambda call: reduce(combine, call.operands)
+    return lambda call: reduce(combine, [_as_recognised(call, operand) for operand in call.operands])
+
+
+def _as_recognised(call: Call, operand: Tensor) -> Tensor:
+    """Widen a constant's uncertainty to the nearby value that a fused kernel would use in its place."""
+    if not (operand.fixed and operand.is_float and operand.size == 1):
+        return operand
+    value, epsilon = operand.array.item(), float(np.finfo(operand.dtype).eps)
+    for known in _PATTERN_CONSTANTS:
+        near = 0 < abs(value - known) <= known * (_PATTERN_TOLERANCE + epsilon)
+        if near and call.context.operators & _PATTERN_OPERATORS:
+            return operand._replace(uncertainty=operand.uncertainty + abs(value - known) / value + epsilon)
+    return operand
 
 
 def _sum(call: Call) -> Tensor:
@@ -40,7 +58,7 @@ def _sum(call: Call) -> Tensor:
 
 
 def _power(call: Call) -> Tensor:
-    base, exponent = call[0], call[1]
+    base, exponent = call[0], _as_recognised(call, call[1])
     power = algebra.scalar(exponent)
     if power is not None and base.is_float:
         base = aligned(base, exponent)[0]

@@ -4,21 +4,18 @@ from functools import cached_property
 
 import onnx
 
-from boxrl.errors import Unsupported
 from boxrl.network.replay import open_session
-
-OLDEST_OPSET = 7
-NEWEST_OPSET = 29  # a later one may change what an operator means
 
 
 class Context:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = model
         self.opsets = {entry.domain: entry.version for entry in model.opset_import}
-        opset = self.opsets.get("", self.opsets.get("ai.onnx", NEWEST_OPSET))
-        if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
-            raise Unsupported(f"opset {opset} is outside the supported {OLDEST_OPSET} to {NEWEST_OPSET}")
-        self.opsets |= {"": opset, "ai.onnx": opset}
+        self.opsets[""] = self.opsets["ai.onnx"] = self.opsets.get("", self.opsets.get("ai.onnx", 0))
+
+    @cached_property
+    def operators(self) -> frozenset[str]:
+        return frozenset(_makers(self._model.graph).values())
 
     def keeps(self, operator: str, tensor: str) -> bool:
         """Whether `operator` still computes `tensor` once onnxruntime has optimised the model."""

@@ -22,7 +22,7 @@ def relative_error(value: Array, error: "Array | float", dtype: DType) -> float:
 
 
 def rounding_error(size: Array, dtype: DType, roundings: int = 1) -> Array:
-    """A bound for that many roundings in `dtype`, and as many of ours in float64, on terms of total `size`."""
+    """Covers that many roundings in `dtype`, and as many of ours in float64, on terms of total `size`."""
     limits = np.finfo(dtype)
     growth = math.expm1(min(roundings * float(limits.eps), 700)) * _SLACK
     return np.asarray(growth * size + np.where(size == 0, 0, roundings * float(limits.smallest_subnormal)))

@@ -26,7 +26,7 @@ from boxrl.network.lowering.tensor import (
 def moved_by_onnxruntime(call: Call, sources: tuple[int, ...] = (0,), **attributes: str) -> Tensor:
     """Number the elements of the operands at `sources`, and see where onnxruntime puts them."""
     pool = concatenate([reshape(call.operands[i], (-1,)) for i in sources], 0)
-    if pool.size >= 2 ** (np.finfo(FLOAT32).nmant + 1):
+    if pool.size >= 2 ** (np.finfo(np.float32).nmant + 1):
         raise Unsupported("its input is too large")
     starts = dict(zip(sources, accumulate((call.operands[i].size for i in sources), initial=1), strict=False))
     arrays = [

@@ -33,9 +33,7 @@ class Lowered(NamedTuple):
 def lower(model: onnx.ModelProto, inputs: Sequence[Port], outputs: Sequence[Port]) -> Lowered:
     """The model as primitives, for inputs of these shapes. Raises Unsupported, naming the node."""
     if model.functions:
-        from onnx.inliner import inline_local_functions
-
-        model = inline_local_functions(model, convert_version=True)
+        model = _inlined(model)
     dtype = np.result_type(*(carrier(port.dtype) for port in inputs))
     flat = placeholder((sum(port.size for port in inputs),), dtype)
     scope = _Scope(model.graph, Context(model), None, {flat})
@@ -48,6 +46,15 @@ def lower(model: onnx.ModelProto, inputs: Sequence[Port], outputs: Sequence[Port
             raise Unsupported(f"output {port.name!r} has shape {port.shape}, but was read as {result.shape}")
     tensors = {name: tensor.node for name, tensor in scope.known.items() if not tensor.fixed}
     return Lowered(Graph([flat], [_output(flat, results)]), tensors)
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    from onnx.inliner import inline_local_functions
+
+    try:
+        return inline_local_functions(model, convert_version=True)
+    except Exception as error:  # onnx's native errors share no narrower base
+        raise Unsupported(f"its functions cannot be inlined: {error}") from error
 
 
 def _input(flat: Node, port: Port, end: int) -> Tensor:
@@ -122,7 +129,7 @@ class _Scope:
             results = rule_for(call)(call)
             if call.unread:
                 raise Unsupported(f"the attribute {min(call.unread)!r} is not supported")
-        except (Unsupported, ValueError, IndexError, OverflowError) as error:  # NumPy refuses bad shapes
+        except Exception as error:  # whatever stops the reader, the model can still be searched as it is
             raise Unsupported(f"{label}: {error}") from error
         for name, result in zip(
             node.output, [results] if isinstance(results, Tensor) else results, strict=False

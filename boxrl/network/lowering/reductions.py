@@ -68,7 +68,7 @@ def norm_2(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def arg_max(x: Tensor, axis: int, last: bool = False) -> Tensor:
-    """Each entry meets each other one, since an entry compared with the maximum could never be proved equal."""
+    """Each entry meets each other one: with rounding allowed for, none provably equals the maximum."""
     count = x.shape[axis]
     if (x.fixed and not x.uncertainty) or count == 1:
         values = x.array if x.fixed else np.zeros(x.shape)

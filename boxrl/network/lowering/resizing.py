@@ -64,7 +64,7 @@ def _interpolated(x: Tensor, axis: int, count: int, scale: float, placing: str) 
     ideal, rounded = (
         _coordinates(size, count, scale, placing, t).clip(0, size - 1) for t in (FLOAT64, FLOAT32)
     )
-    slack = _COORDINATE_ROUNDINGS * np.finfo(FLOAT32).eps * (ideal + 1)
+    slack = _COORDINATE_ROUNDINGS * np.finfo(np.float32).eps * (ideal + 1)
     error = np.where(ideal == rounded, 0, slack)
     below = np.floor(ideal).astype(np.intp)
     share = ideal - below
