@@ -1,11 +1,10 @@
 """Projected gradient descent: generations of walkers in one batch, with many step sizes and lifetimes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 
 import numpy as np
 
-from boxrl.arrays import Array
 from boxrl.search.designs import faces
 from boxrl.search.slopes import Slopes
 from boxrl.search.starts import Starts, Walkers
@@ -15,34 +14,37 @@ FIRST_WORK, MOST_WORK = 400.0, 4000.0  # of one move of a whole generation
 MOVE_WORK = 150.0
 SHORTEST_LIFE, LONGEST_LIFE = 10, 810
 MOMENTUM, MEMORY = 0.7, 0.9
-K0, K1, KR = 1, 1, 0
-END = (-2.0, -0.7)
+LAST_STRIDE = (-2.0, -0.7)  # the range of its logarithm, against the first stride
+
+# Told, before each move, what share of the walkers' life has passed.
+Anneal = Callable[[float], None] | None
 
 
-def descend(trials: Trials, starts: Starts, slopes: Slopes) -> Iterator[None]:
+def descend(trials: Trials, starts: Starts, slopes: Slopes, anneal: Anneal = None) -> Iterator[None]:
     """Lifetimes run 1, 3, 1, 9, 1, 3, 1, 27 times the shortest: any need is met at a small multiple of its cost."""
     for generation in count(1):
         life = min(SHORTEST_LIFE * 3 ** ((generation & -generation).bit_length() - 1), LONGEST_LIFE)
         size = trials.affordable(min(FIRST_WORK * generation**0.5, MOST_WORK), slopes.passes)
         walkers = starts.draw(size)
-        yield from _generation(trials, slopes, walkers, life)
+        yield from _generation(trials, slopes, walkers, life, anneal)
         starts.mark_seen(walkers.goals)
 
 
-def _generation(trials: Trials, slopes: Slopes, walkers: Walkers, life: int) -> Iterator[None]:
+def _generation(
+    trials: Trials, slopes: Slopes, walkers: Walkers, life: int, anneal: Anneal
+) -> Iterator[None]:
     region, rng = trials.region, trials.rng
     goals, position, reach = walkers
     boxes, size = goals // trials.case_count, len(goals)
     # Long lives can afford short strides. Every stride shrinks steadily towards the end.
     shortest = min(2 / life, 0.25)
     strides = (reach * shortest ** rng.random(size))[:, None].astype(region.dtype)
-    decay = (10 ** (rng.uniform(*END, (size, 1)) / life)).astype(region.dtype)
+    decay = (10 ** (rng.uniform(*LAST_STRIDE, (size, 1)) / life)).astype(region.dtype)
     heading, power = np.zeros_like(position), np.zeros_like(position)
-    kk = 2 ** rng.uniform(-KR, KR, size)
     for age in range(1, life + 1):
         points = region.snap(boxes, position)
-        if hasattr(slopes, "sharpness"):
-            slopes.sharpness = K0 * (K1 / K0) ** (age / life) * kk
+        if anneal:
+            anneal(age / life)
         own, uphill = trials.differentiate(slopes, goals, points)
         scores = own.max(axis=0)
         if region.ties:

@@ -1,6 +1,7 @@
 """Ways to fill the unit cube with points."""
 
 import threading
+import warnings
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def _sobol(count: int, dimensions: int, rng: np.random.Generator, deadline: Dead
 def _packaged_mdu(count: int, dimensions: int, rng: np.random.Generator, deadline: Deadline) -> Array:
     """The lhsmdu package, which seeds and draws from NumPy's global generator, even on import."""
     points = np.empty((count + LHSMDU_BLOCK, dimensions))
-    with _global_generator:
+    with _global_generator, warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
         state = np.random.get_state()
         try:
             import lhsmdu

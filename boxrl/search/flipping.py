@@ -5,39 +5,52 @@ from itertools import count
 
 import numpy as np
 
+from boxrl.search.slopes import Slopes
 from boxrl.search.starts import Starts
 from boxrl.search.trials import Trials
 
-MOVE_WORK = 300.0
-MOST_NEIGHBOURS = 256
+BATCH_WORK = 500.0
+MOVE_WORK = 100.0
+GUIDED_FLIPS, BLIND_FLIPS = 10, 64  # that a walker compares, with a gradient and without
+TENURE = 5  # the most moves for which a flip stands
 MOVES_PER_INPUT = 4  # in the shortest life
+LONGEST_SHORT_LIFE = 400
 
 
-def flip(trials: Trials, starts: Starts) -> Iterator[None]:
-    """Each walker takes its best flip even if that is worse, and may not undo it for a while."""
+def flip(trials: Trials, starts: Starts, slopes: Slopes | None) -> Iterator[None]:
+    """Each walker takes the best of some flips even if that is worse, and may not undo it for a while.
+
+    As in WalkSAT, only flips that can mend something are compared: those that the gradient favours.
+    """
     region, rng = trials.region, trials.rng
-    width = min(region.size, MOST_NEIGHBOURS, trials.capacity)
-    size = max(trials.affordable(MOVE_WORK) // width, 1)
-    each = np.arange(size)
+    width = min(region.size, GUIDED_FLIPS if slopes else BLIND_FLIPS)
+    size = max(trials.affordable(BATCH_WORK) // (width + 3), 1)
+    each, tenure = np.arange(size)[:, None], min(region.size // 2, TENURE)
     for generation in count(1):
         goals, points, _ = starts.draw(size)
-        lower, upper = region.limits(goals // trials.case_count)
+        boxes = goals // trials.case_count
+        lower, upper = region.limits(boxes)
         high = points - lower > upper - points
-        free_at, record = np.zeros(high.shape, int), np.full((size, 1), np.inf)
-        for move in range(MOVES_PER_INPUT * width * (generation & -generation)):
-            columns = (
-                np.arange(width) if width == region.size else rng.choice(region.size, width, replace=False)
-            )
-            neighbours = np.repeat(np.where(high, upper, lower)[:, None], width, axis=1)
-            neighbours[:, np.arange(width), columns] = np.where(high, lower, upper)[:, columns]
+        free_at = np.zeros(high.shape, int)
+        for move in range(
+            min(MOVES_PER_INPUT * region.size, LONGEST_SHORT_LIFE) * (generation & -generation)
+        ):
+            here, there = np.where(high, upper, lower), np.where(high, lower, upper)
+            appeal = rng.random(high.shape)
+            if slopes:
+                gains = trials.differentiate(slopes, goals, region.snap(boxes, here))[1] * (here - there)
+                appeal += gains > 0
+            appeal[free_at > move] = 0
+            columns = np.argpartition(-appeal, width - 1, axis=1)[:, :width]
+            neighbours = np.repeat(here[:, None], width, axis=1)
+            neighbours[each, np.arange(width), columns] = there[each, columns]
             scores = trials.score(np.repeat(goals, width), neighbours.reshape(-1, region.size))[1]
-            scores = scores.reshape(size, width)
-            allowed = (free_at[:, columns] <= move) | (scores < record)
-            record = np.minimum(record, scores.min(axis=1, keepdims=True))
-            ranking = np.where(allowed, scores, np.inf) * (1 + 1e-9 * rng.random(scores.shape))
-            chosen = columns[ranking.argmin(axis=1)]
+            ties = rng.random(columns.shape)
+            ranking = np.lexsort((ties, scores.reshape(columns.shape), -np.ceil(appeal[each, columns])))
+            chosen = columns[each, ranking[:, :1]]
             high[each, chosen] ^= True
-            free_at[each, chosen] = move + 2 + rng.integers(width // 10 + 3, size=size) + width // 20
+            free_at[each, chosen] = move + 2 + rng.integers(tenure, size=chosen.shape)
+            trials.work += MOVE_WORK
             yield
-            if record.max() <= 0:
+            if scores.min() <= 0:
                 break

@@ -1,6 +1,6 @@
 """Which methods suit a problem, and how they share the work."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -15,7 +15,7 @@ from boxrl.search.lattice import Lattice, enumerate_lattice
 from boxrl.search.outlook import Outlook
 from boxrl.search.resampling import resample
 from boxrl.search.sampling import Sampling
-from boxrl.search.slopes import Exact, fine_slopes
+from boxrl.search.slopes import Exact, Slopes, fine_slopes
 from boxrl.search.starts import Starts, Walkers
 from boxrl.search.sweeping import sweep
 from boxrl.search.trials import Trials
@@ -46,6 +46,8 @@ class Methods:
         self._followers: list[Starts] = []
         self._now = 0.0
         self._methods = [*self._lattices(), *(self._local_methods(sampling) if trials.region.size else ())]
+        for method in self._methods:
+            method.clock = max(TURN_WORK, 8 * trials.point_work) / method.share
 
     def _lattices(self) -> Iterator[Method]:
         trials = self._trials
@@ -68,36 +70,38 @@ class Methods:
             return False
 
     def _local_methods(self, sampling: Sampling) -> Iterator[Method]:
-        trials, size = self._trials, self._trials.region.size
-        few = min(FEW_INPUTS / size, 1.0)
+        trials = self._trials
+        few = min(FEW_INPUTS / trials.region.size, 1.0)
         slopes = fine_slopes(trials.runner, trials.region)
-        is_exact, is_smooth = isinstance(slopes, Exact), self._is_smooth()
-        gradient_work = slopes.passes * trials.point_work
-        descents = []
+        is_exact, gradient_work = isinstance(slopes, Exact), slopes.passes * trials.point_work
+        yield Method("resampling", resample(trials, self._follower()), max(2 * few**2, 0.03))
+        yield Method("sampling", sampling.run(), max(0.2 * few, 0.02))
+        yield Method("sweeping", sweep(trials, Starts(trials)), 0.05 if is_exact else 1.0 - 0.8 * few)
         if is_exact:
-            from boxrl.search.surrogate import Surrogate
-
-            with suppress(Unsupported):
-                surrogate = descend(trials, self._follower(), Surrogate(trials))
-                descents.append(Method("surrogate gradient", surrogate, 0.3 if is_smooth else 3.0))
-        if is_exact or gradient_work < TURN_WORK:
-            share = 1.0 if is_smooth else 0.1
-            descents.insert(
-                0 if is_smooth else len(descents),
-                Method("gradient", descend(trials, self._follower(), slopes), share),
-            )
-        local = Method("resampling", resample(trials, self._follower()), max(few, 0.03))
-        sweeps = Method("sweeping", sweep(trials, Starts(trials)), 0.05 if is_exact else 1.0 - 0.8 * few)
-        yield from [local, *descents, sweeps] if few == 1 else [*descents, sweeps, local]
-        yield Method("sampling", sampling.run(), max(0.3 * few, 0.02))
-        if size > 4:
-            yield Method("corner flips", flip(trials, Starts(trials)), self._corner_share(), 10_000)
-        if gradient_work < 10 * TURN_WORK or is_exact:
+            yield from self._descents(slopes, 1.0 - 0.4 * few)
+        elif gradient_work < TURN_WORK:
+            yield Method("finite differences", descend(trials, self._follower(), slopes), 0.15)
+        if trials.region.size > 4:
+            flips = flip(trials, Starts(trials), slopes if is_exact else None)
+            yield Method("corner flips", flips, self._corner_share(), 10_000)
+        if is_exact or gradient_work < 10 * TURN_WORK:
             if polishing.can_program(trials):
                 programs = polishing.polish_linearly(trials, Starts(trials), slopes)
-                yield Method("linear programs", programs, 0.3, SOLVER_WORK)
+                # Gradient steps already solve a single row's program.
+                share = 0.3 if trials.objective.members.shape[1] > 1 or few == 1 else 0.05
+                yield Method("linear programs", programs, share, SOLVER_WORK)
             smooth = polishing.polish_smoothly(trials, Starts(trials), slopes)
             yield Method("L-BFGS-B", smooth, 0.1, 6 * quasinewton.IMPORT_WORK)
+
+    def _descents(self, slopes: Slopes, share: float) -> Iterator[Method]:
+        from boxrl.search.surrogate import Surrogate
+
+        with suppress(Unsupported):
+            surrogate = Surrogate(self._trials)
+            batches = descend(self._trials, self._follower(), surrogate, surrogate.anneal)
+            yield Method("surrogate gradient", batches, share * (1.5 if surrogate.has_steps else 0.6))
+            share *= 0.2 if surrogate.has_steps else 1.0
+        yield Method("gradient", descend(self._trials, self._follower(), slopes), share)
 
     def _corner_share(self) -> float:
         """High if corners have done best so far, and all of a corner's neighbours are cheap to try."""

@@ -23,7 +23,8 @@ OPENING_WORK = 1000.0
 SWEEP_WORK = 3000.0
 LONGEST_OPENING = 12_000.0  # while each batch closes a good part of the gap
 SURVEY_WORK = 1500.0
-PROBE_WORK = 2000.0
+FOLLOWING_WORK = 8000.0  # between two uses of a prover's suggestions, which must not starve the methods
+KEPT_LEADERS = 4
 
 
 class Search:
@@ -44,7 +45,7 @@ class Search:
         self._starts = starts
         self._suggested: tuple[Array, Array, Array, Array] | None = None
         self._methods: Methods | None = None
-        self._steps = 0
+        self._steps, self._next_following = 0, 0.0
 
     def step(self, threads: int = 1) -> Step:
         """One slice of work. It may raise OutOfTime."""
@@ -77,6 +78,17 @@ class Search:
     def closest(self) -> tuple[Array, float] | None:
         """The whole input with the least margin so far, and that margin."""
         return self._trials.closest
+
+    @property
+    def extrema(self) -> Array | None:
+        """A few whole inputs that would make good `starts` for another property on the same boxes."""
+        trials = self._trials
+        if trials.closest is None:
+            return None
+        goals = trials.leaders(KEPT_LEADERS)
+        with np.errstate(all="ignore"):
+            best = trials.region.expand(goals // trials.case_count, trials.best_points(goals))
+        return np.vstack([trials.closest[0], best, self._sampling.extrema])
 
     @property
     def margins(self) -> Array:
@@ -129,7 +141,8 @@ class Search:
 
             self._methods = Methods(self._trials, self._sampling)
         self._try_starts(SURVEY_WORK)
-        if self._suggested:
+        if self._suggested and self._trials.work >= self._next_following:
+            self._next_following = self._trials.work + FOLLOWING_WORK
             self._methods.follow(*self._suggested)
             self._suggested = None
         return "sampling" if self._trials.candidates.waiting else self._methods.take_turn()

@@ -10,8 +10,8 @@ from boxrl.search.trials import Trials
 
 ROUND_WORK = 600.0
 MOVE_WORK = 200.0
-CHILDREN = int(24)
-PATIENCE = int(5)  # rounds without real gain, before a walker starts afresh
+CHILDREN = 24
+PATIENCE = 5  # rounds without real gain, before a walker starts afresh
 
 
 def resample(trials: Trials, starts: Starts) -> Iterator[None]:

@@ -11,6 +11,7 @@ from boxrl.search.trials import CALL_WORK, Trials
 
 BATCH_WORK = 2500.0
 MOST_DESIGNED = 24  # points of one survey that come from the user's sampler
+MOST_EXTREMA = 10  # outputs whose extreme points are kept
 
 
 class Sampling:
@@ -18,6 +19,9 @@ class Sampling:
         self._trials, self._sampler = trials, sampler
         self._turn = 0  # boxes take turns, so that each of thousands is reached
         self.typical = np.zeros(trials.case_count)  # each case's middle score in the last survey
+        self.extrema = np.zeros(
+            (0, trials.region.inputs)
+        )  # whole inputs with extreme outputs, in that survey
 
     def centres(self, count: int) -> None:
         boxes = self._open_boxes()[:count]
@@ -37,6 +41,8 @@ class Sampling:
         trials.calibrate(boxes, x, y)
         scores = trials.objective.margins(trials.record(boxes, points, x, y))
         self.typical = np.sort(scores, axis=1)[:, len(x) // 2]
+        some = y[:, :MOST_EXTREMA]
+        self.extrema = x[sorted({*some.argmin(axis=0), *some.argmax(axis=0)})]
         trials.widen_range(trials.runner.finish(y) if trials.runner.finish else y)
 
     def run(self) -> Iterator[None]:

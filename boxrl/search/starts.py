@@ -28,6 +28,10 @@ class Starts:
         goals = trials.choose(count)
         boxes = goals // trials.case_count
         points, reach = region.place(boxes, faces(count, region.size, trials.rng)), np.ones(count)
+        # Some keep part of their goal's best point.
+        mixed = np.flatnonzero((trials.rng.random(count) < 0.3) & (trials.scores[goals] > 0))
+        kept = trials.rng.random((len(mixed), region.size), np.float32) < trials.rng.random((len(mixed), 1))
+        points[mixed] = np.where(kept, trials.best_points(goals[mixed]), points[mixed])
         warm = self._is_new(goals) & (np.diff(goals, prepend=-1) != 0)
         points[warm] = trials.best_points(goals[warm])
         reach[warm & np.isfinite(self._seen[goals])] = 0.2
