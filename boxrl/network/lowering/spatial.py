@@ -97,10 +97,10 @@ def _pool_windows(call: Call) -> tuple[Windows, Windows]:
     return windows, windows._replace(pads=tuple(pads))
 
 
-def _cell_counts(image: Shape, windows: Windows, counted_pads: Shape) -> Array:
+def _cell_counts(image: Shape, pooled: Shape, windows: Windows, counted_pads: Shape) -> Array:
     """How many cells of each window lie in the image or in `counted_pads` around it."""
     rank, lines = len(image), []
-    for axis, count in enumerate(windows.count(image)):
+    for axis, count in enumerate(pooled):
         starts = np.arange(count) * windows.strides[axis] - windows.pads[axis]
         cells = starts[:, None] + np.arange(windows.kernel[axis]) * windows.dilations[axis]
         inside = (cells >= -counted_pads[axis]) & (cells < image[axis] + counted_pads[rank + axis])
@@ -114,10 +114,11 @@ def _cell_counts(image: Shape, windows: Windows, counted_pads: Shape) -> Array:
 def _max_pool(call: Call) -> Tensor:
     _, windows = _pool_windows(call)
     call.skip("storage_order")  # it concerns the indices, which are refused where they are used
-    _cell_counts(call[0].shape[2:], windows, (0,) * len(windows.pads))
+    pooled = apply(MaxPool(*windows), call[0])
+    _cell_counts(call[0].shape[2:], pooled.shape[2:], windows, (0,) * len(windows.pads))
     if _pads_with_zeros(call[0]) and not call.context.keeps("Pad", call.proto.input[0]):
         raise Unsupported("this onnxruntime merges the Pad before it, and then ignores the zeros")
-    return apply(MaxPool(*windows), call[0])
+    return pooled
 
 
 def _pads_with_zeros(x: Tensor) -> bool:
@@ -131,9 +132,9 @@ def _pads_with_zeros(x: Tensor) -> bool:
 def _average_pool(call: Call) -> Tensor:
     x, (stated, windows) = call[0], _pool_windows(call)
     counted = stated.pads if call.get("count_include_pad", 0) else (0,) * len(stated.pads)
-    counts = _cell_counts(x.shape[2:], windows, counted).astype(float)
     ones = np.ones((x.shape[1], 1, *windows.kernel), x.dtype)
     totals = apply(Conv(ones, windows.strides, windows.pads, windows.dilations, x.shape[1]), x)
+    counts = _cell_counts(x.shape[2:], totals.shape[2:], windows, counted).astype(float)
     return divide(totals, stored(counts.max() if np.ptp(counts) == 0 else counts, x.dtype))
 
 
