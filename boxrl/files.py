@@ -13,7 +13,7 @@ _BLOCK_BYTES = 2**24
 
 
 def find_file(path: str | os.PathLike[str]) -> str:
-    """`path`, or `path.gz` if only that exists: benchmark lists name the plain file and ship the packed one."""
+    """`path`, or `path.gz` if only that exists: benchmarks list the plain file and ship the packed one."""
     name = os.fspath(path)
     return name + ".gz" if not os.path.lexists(name) and os.path.lexists(name + ".gz") else name
 

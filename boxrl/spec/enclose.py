@@ -26,7 +26,7 @@ class _Tie(NamedTuple):
 
 
 def enclose(sides: Array, rows: Sequence[Row], directions: Sequence[Direction], deadline: Deadline) -> Array:
-    """The box's sides, with infinite ones made finite where the rows imply it. Crossed if they cannot hold."""
+    """The box's sides, made finite where the rows imply it, and crossed if the rows cannot hold."""
     tightened: list[float] = sides.tolist()
     ties = []
     for number, limit, limit_slack in rows:

@@ -30,7 +30,7 @@ class _Standing(NamedTuple):
 def explain(
     prop: Property, inputs: Sequence[Port], x: Array, y: Array, *, outputs: Sequence[Port] = ()
 ) -> list[str]:
-    """For a counterexample, the conditions of its best met disjunct. Otherwise, what the nearest one lacks."""
+    """The conditions of a counterexample's best met disjunct, or else what the nearest one lacks."""
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
         return ["an input or output is not finite"]
     point = Point(prop, inputs, outputs, x, y)

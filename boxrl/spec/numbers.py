@@ -1,5 +1,6 @@
 """Decimal numbers as files spell them, and their nearest floats."""
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -38,11 +39,11 @@ def exact_number(token: bytes) -> Fraction:
     return Fraction(*Decimal(token.decode()).as_integer_ratio())
 
 
-def surely_exact(tokens: Array, values: Array) -> Array:
+def surely_exact(tokens: Sequence[bytes], values: Array) -> Array:
     """Where a float64 is the very number that its token spells. Long binary fractions count as unsure."""
     scaled = values * 2.0**_SHORT_FRACTION_BITS
     exact: Array = scaled == np.rint(scaled)
-    candidates: Sequence[bytes] = tokens[exact].tolist()
+    candidates = list(itertools.compress(tokens, exact.tolist()))
     answers = {
         token: Decimal(token.decode()) == Decimal.from_float(float(token)) for token in set(candidates)
     }

@@ -14,7 +14,7 @@ from boxrl.arrays import Array
 from boxrl.spec.algebra import MIRRORED, bound, compare, compare_leaves, polynomial_of
 from boxrl.spec.formula import And, Bounds, BoundTable, Formula, Or, Variable
 from boxrl.spec.numbers import exact_number, surely_exact
-from boxrl.spec.script import ABOVE, AND, ASSERT, AT_MOST, BELOW, OR, Script
+from boxrl.spec.script import ABOVE, AND, ASSERT, AT_MOST, BELOW, OR, PieceTexts, Script
 
 SYMBOLS = {
     b"<=": "<=",
@@ -129,7 +129,7 @@ class PlainReader:
     def _atom(self, code: int) -> Formula | None:
         if code not in self._atoms:
             self._script.deadline.check()
-            symbol, *words = self._script.texts[code].partition(b")")[0].split()
+            symbol, *words = _words(self._script.texts[code])
             left, right = map(self._leaf, words)
             if left is None or right is None:
                 return None
@@ -145,28 +145,20 @@ class PlainReader:
 def _bound_table(script: Script, names: Names) -> BoundTable:
     """An entry for each distinct piece. Those that are no bound on an input have a negative position."""
     kinds = script.kind_table
-    codes = np.flatnonzero((kinds >= AT_MOST) & (kinds <= ABOVE))
-    positions = np.full(len(kinds), -1)
-    positions[codes] = list(map(names.get, script.words(codes, 1), itertools.repeat(-1)))
-    is_bound = positions >= 0
-    numbers = script.words(np.flatnonzero(is_bound), 2)
-    values, is_exact = np.zeros(len(kinds)), np.zeros(len(kinds), bool)
-    values[is_bound] = np.fromiter(map(float, numbers), float, len(numbers))
-    is_exact[is_bound] = surely_exact(numbers, values[is_bound])
-    # One string keeps the numbers in a fraction of the memory, and lets the file's text go.
-    text = b"".join(numbers)
-    offsets = np.zeros(len(kinds) + 1, np.int64)
-    offsets[1:][is_bound] = np.fromiter(map(len, numbers), np.int64, len(numbers))
-    exact_values = partial(_exact_values, text, offsets.cumsum())
-    return BoundTable(
-        positions, kinds <= BELOW, (kinds == BELOW) | (kinds == ABOVE), values, is_exact, exact_values
-    )
+    positions, values, is_exact = np.full(len(kinds), -1), np.zeros(len(kinds)), np.zeros(len(kinds), bool)
+    for codes, variables, numbers in script.operands((kinds >= AT_MOST) & (kinds <= ABOVE)):
+        positions[codes] = np.fromiter(map(names.get, variables, itertools.repeat(-1)), int, len(codes))
+        values[codes] = nearest = np.fromiter(map(float, numbers), float, len(codes))
+        is_exact[codes] = surely_exact(numbers, nearest)
+    is_upper, is_strict = kinds <= BELOW, (kinds == BELOW) | (kinds == ABOVE)
+    return BoundTable(positions, is_upper, is_strict, values, is_exact, partial(_exact_values, script.texts))
 
 
-def _exact_values(text: bytes, offsets: Array, entries: Array) -> list[Fraction]:
-    numbers = [
-        text[start:end]
-        for start, end in zip(offsets[entries].tolist(), offsets[entries + 1].tolist(), strict=True)
-    ]
+def _words(piece: bytes) -> list[bytes]:
+    return piece.partition(b")")[0].split()
+
+
+def _exact_values(texts: PieceTexts, codes: Array) -> list[Fraction]:
+    numbers = [_words(texts[code])[2] for code in codes.tolist()]
     exact = {number: exact_number(number) for number in set(numbers)}
     return [exact[number] for number in numbers]

@@ -20,6 +20,8 @@ from boxrl.spec.numbers import NUMBER, Refusal
 
 MAX_NESTING = 10_000
 _BLOCK_BYTES = 2**16
+_BLOCK_PIECES = 2**13
+_MOST_REMEMBERED = 2**16
 _LONGEST_PLAIN_NUMBER = 100  # with an exponent of two digits, this cannot overflow
 _LONGEST_SHOWN = 60
 
@@ -66,6 +68,22 @@ def unquote(word: bytes) -> str:
     return bytes.fromhex(word[1:-1].decode()).decode(errors="replace")
 
 
+class PieceTexts:
+    """The distinct pieces by code, in one string, since there may be millions."""
+
+    def __init__(self, text: bytes, lengths: Array) -> None:
+        self._text = text
+        self._offsets = np.concatenate([[0], np.cumsum(lengths + 1)])
+
+    def __getitem__(self, code: int) -> bytes:
+        return self._text[self._offsets[code] + 1 : self._offsets[code + 1]]
+
+    def joined(self, first: int, is_wanted: Array) -> bytes:
+        offsets = self._offsets[first : first + len(is_wanted) + 1]
+        characters: Array = np.frombuffer(self._text, np.uint8)[offsets[0] : offsets[-1]]
+        return bytes(characters[np.repeat(is_wanted, np.diff(offsets))])
+
+
 class Script:
     """A file's statements, as balanced runs of pieces."""
 
@@ -78,24 +96,25 @@ class Script:
             self._text = self._text.replace(b", ", b",")  # makes X[0, 1] one word
         self._check_start()
         # `codes` numbers each piece by its text; `texts` and the tables below are indexed by code.
-        self.codes, self.texts = _number_distinct(self._pieces(self._text))
-        joined = b"(" + b"(".join(self.texts)
-        outline_codes, outlines = _number_distinct(self._pieces(joined.translate(_ZERO_DIGITS)))
-        kinds, closes, word_counts = np.array(list(map(_classify, outlines)), np.int32)[outline_codes].T
+        self.codes, distinct = _number_distinct(self._pieces(self._text))
+        outline_codes, outlines = _number_distinct(self._pieces(distinct, _ZERO_DIGITS))
+        traits = [_classify(outline) for block in self._pieces(outlines) for outline in block]
+        kinds, closes, lengths = (column[outline_codes] for column in np.array(traits, np.int32).T)
+        self.texts = PieceTexts(distinct, lengths)
         self.kind_table = kinds.astype(np.int8)
-        self._first_word = np.cumsum(word_counts) - word_counts
-        deadline.check()
-        self._words = np.array(joined.translate(_NO_PARENTHESES).split(), object)
         self.kinds = self.kind_table[self.codes]
         self.closes = np.minimum(closes, MAX_NESTING + 1).astype(np.int16)[self.codes]
         self.depths = np.subtract(1, self.closes, dtype=np.int32)  # after each piece
         np.cumsum(self.depths, dtype=np.int32, out=self.depths)
         self.starts = self._find_statements()
 
-    def words(self, codes: Array, index: int) -> Array:
-        """The word at `index` in each of these distinct pieces."""
-        words: Array = self._words[self._first_word[codes] + index]
-        return words
+    def operands(self, is_wanted: Array) -> Iterator[tuple[Array, list[bytes], list[bytes]]]:
+        """Block by block, the wanted codes and the last two words of their pieces, which must have three."""
+        for start in range(0, len(is_wanted), _BLOCK_PIECES):
+            self.deadline.check()
+            block = is_wanted[start : start + _BLOCK_PIECES]
+            words = self.texts.joined(start, block).translate(_NO_PARENTHESES).split()
+            yield start + np.flatnonzero(block), words[1::3], words[2::3]
 
     def form(self, start: int) -> Form:
         """The statement that starts at this piece."""
@@ -144,13 +163,13 @@ class Script:
             cause = f"this is not VNN-LIB: expected '(' but found {shown(first[0])}"
             raise self._error_at(first.start(), cause)
 
-    def _pieces(self, text: bytes) -> Iterator[list[bytes]]:
+    def _pieces(self, text: bytes, translation: bytes | None = None) -> Iterator[list[bytes]]:
         """The pieces, a block at a time, so that repeated ones never pile up in memory."""
         start = text.find(b"(")
         while start >= 0:
             self.deadline.check()
             end = text.find(b"(", start + _BLOCK_BYTES)
-            yield text[start + 1 : end if end >= 0 else None].split(b"(")
+            yield text[start + 1 : end if end >= 0 else None].translate(translation).split(b"(")
             start = end
 
     def _find_statements(self) -> Array:
@@ -187,20 +206,29 @@ def _as_word(match: re.Match[bytes]) -> bytes:
     return b" " + word + b" " + re.sub(rb"[^\r\n]+", b" ", content)
 
 
-def _number_distinct(blocks: Iterable[list[bytes]]) -> tuple[Array, list[bytes]]:
+def _number_distinct(blocks: Iterable[list[bytes]]) -> tuple[Array, bytes]:
+    """A code for each piece, and the text of one piece per code.
+
+    Equal pieces share a code unless very many others lie between them, which keeps memory small.
+    """
     numbers: dict[bytes, int] = defaultdict(itertools.count().__next__)
-    codes = [np.fromiter(map(numbers.__getitem__, block), np.int32, len(block)) for block in blocks]
-    return np.concatenate(codes), list(numbers)
+    codes, texts = [], [b""]
+    for block in blocks:
+        if len(numbers) > _MOST_REMEMBERED:
+            texts.append(b"(".join(numbers))
+            numbers.clear()
+        codes.append(np.fromiter(map(numbers.__getitem__, block), np.int32, len(block)))
+    return np.concatenate(codes), b"(".join([*texts, *numbers])
 
 
 def _classify(outline: bytes) -> tuple[int, int, int]:
-    """A piece's kind, how many forms it closes, and how many words it has."""
+    """A piece's kind, how many forms it closes, and its length."""
     inside, closed, after = outline.partition(b")")
-    words, strays = inside.split(), after.replace(b")", b" ").split()
+    words = inside.split()
     kind = OTHER
     if len(words) == 1 and not closed:
         kind = _OPENERS.get(words[0], OTHER)
-    elif len(words) == 3 and closed and not strays:
+    elif len(words) == 3 and closed and not after.replace(b")", b"").strip():
         head, left, right = words
         if head == b"declare-const" and right == b"Real":
             kind = DECLARATION
@@ -208,7 +236,7 @@ def _classify(outline: bytes) -> tuple[int, int, int]:
             kind = _INEQUALITIES[head]
         elif head in (*_INEQUALITIES, b"=", b"==", b"!=", b"distinct"):
             kind = PAIR if all(word[:1].isalpha() or _is_plain_number(word) for word in words[1:]) else OTHER
-    return kind, outline.count(b")"), len(words) + len(strays)
+    return kind, outline.count(b")"), len(outline)
 
 
 def _is_plain_number(word: bytes) -> bool:

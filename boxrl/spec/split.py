@@ -100,7 +100,7 @@ class _Chunk:
         return self._known_rows[id(comparison)]
 
     def _add_overflow_cases(self, region: _Region, outer: Array) -> None:
-        """Slack cannot cover an overflow, so a proof must also refute that any operand is large enough for one."""
+        """Slack cannot cover an overflow, so a proof must also show that no operand is that large."""
         for variable, (size, atoms) in region.safe_sizes.items():
             for sign, side in ((1, variable.position), (-1, variable.position + self._input_count)):
                 if variable.is_output or outer[side] >= size:

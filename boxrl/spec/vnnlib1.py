@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from boxrl.errors import BoxRLError
 from boxrl.spec.formula import Property, all_of
 from boxrl.spec.plain import Names, PlainReader
@@ -14,7 +16,10 @@ def read_vnnlib1(script: Script) -> Property:
     starts = script.starts[:-1]
     kinds = script.kinds[starts]
     pieces = starts[kinds == DECLARATION]
-    declared, declared_at = script.words(script.codes[pieces], 1).tolist(), pieces.tolist()
+    name_of = np.empty(len(script.kind_table), object)
+    for codes, words, _ in script.operands(script.kind_table == DECLARATION):
+        name_of[codes] = np.array(words, object)
+    declared, declared_at = name_of[script.codes[pieces]].tolist(), pieces.tolist()
     general: list[Form] = []
     for start in starts[(kinds != DECLARATION) & (kinds != ASSERT)].tolist():
         form = script.form(start)

@@ -61,7 +61,7 @@ def read_vnnlib2(script: Script) -> Property:
         for tensor in prop.tensors(is_output):
             tensors[tensor.name.encode()] = _Placed(tensor, is_output, counts[is_output])
             counts[is_output] += tensor.size
-    names = _element_names(tensors, _ELEMENTS_LISTED_PER_PIECE * len(script.texts))
+    names = _element_names(tensors, _ELEMENTS_LISTED_PER_PIECE * len(script.kind_table))
     formulas, others = PlainReader(script, names, is_typed=True).read()
     general = itertools.chain((form for form in forms if form.head == b"assert"), map(script.form, others))
     formulas += map(_AssertionReader(script, tensors).read, general)

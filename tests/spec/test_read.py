@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError, OutOfTime
 from boxrl.files import read_file
+from boxrl.spec import script
 from boxrl.spec.evaluate import satisfies, satisfies_exactly
 from boxrl.spec.explain import explain
 from boxrl.spec.formula import Variable
@@ -61,14 +62,14 @@ def test_files_as_people_save_them(clean, old, new):
 @pytest.mark.parametrize(
     "text",
     [
-        f'(set-logic QF_LRA)(set-info :source |a ) ; b|)(set-info :x "(")\n{CLEAN}(check-sat)(get-model)(exit)',
+        f'(set-logic LRA)(set-info :y |a ) ; b|)(set-info :x "(")\n{CLEAN}(check-sat)(get-model)(exit)',
         CLEAN.replace("declare-const X_1 Real", "declare-fun X_1 () Real"),
         CLEAN.replace("X_0", "|X_0|"),
         CLEAN.replace("(<= X_0 1)", "(! (<= X_0 1) :named top)"),
         CLEAN.replace("(<= X_0 1)", "(let ((a X_0) (X_0 1)) (<= a X_0))"),
         CLEAN.replace(
             "(assert (<= X_0 1))",
-            "(define-const pi Real 1)(define-fun ok ((v Real)) Bool (<= v pi))(assert (ok X_0))",
+            "(define-const pi Real 1)(define-fun f ((v Real)) Bool (<= v pi))(assert (f X_0))",
         ),
     ],
 )
@@ -286,3 +287,14 @@ def test_acas_xu_reads_the_same_in_both_versions():
     assert twins
     for path in twins:
         assert summary(read_file(path)) == summary(read_file(path.parents[1] / "vnnlib" / path.name))
+
+
+def test_block_sizes_change_nothing(monkeypatch):
+    boxes = [f"(and (>= X_0 {i % 7}.1) (<= X_0 9) (<= X_1 {i % 3}) (>= Y_0 {i}))" for i in range(60)]
+    text = text1(f"(assert (or {' '.join(boxes)}))")
+    expected = summary(text)
+    for name, size in {"_BLOCK_BYTES": 30, "_BLOCK_PIECES": 3, "_MOST_REMEMBERED": 4}.items():
+        monkeypatch.setattr(script, name, size)
+    assert summary(text) == expected
+    assert satisfies_exactly(read(text), [Fraction("6.1"), 2], [2, 0])
+    assert not satisfies_exactly(read(text), [Fraction("2.09"), 2], [2, 0])
