@@ -79,6 +79,7 @@ def _box_property(model: Model, box: Box) -> Property:
         np.zeros(len(given), bool),
         values,
         lambda: [Fraction(value) for value in values.tolist()],
+        is_exact=np.ones(len(given), bool),
     )
     return Property(formula, model.input_count, model.output_count, "the box")
 
