@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 Sampler = Literal["mdu", "lhsmdu", "sobol"]
+Arithmetic = Literal["float", "real"]
 
 
 class Options(NamedTuple):
@@ -13,3 +14,4 @@ class Options(NamedTuple):
     proof: bool = True
     count: int = 1
     sampler: Sampler = "mdu"
+    arithmetic: Arithmetic = "float"

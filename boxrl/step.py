@@ -1,8 +1,11 @@
 """What a search or a prover reports after one slice of its work."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from boxrl.arrays import Array
+
+if TYPE_CHECKING:
+    from boxrl.prove.exact.gate import ExactWitness
 
 
 class Step(NamedTuple):
@@ -11,3 +14,5 @@ class Step(NamedTuple):
     work: float
     # (points, inputs) for the gate, the most promising first.
     candidates: "Array | None" = None
+    # A counterexample over the reals. Its nearest floats are the candidate.
+    exact: "ExactWitness | None" = None

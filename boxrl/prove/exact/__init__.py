@@ -1,0 +1,1 @@
+"""Questions about the mathematical network, and those too fine for rounded bounds. See docs/exact.md."""
