@@ -1,0 +1,1 @@
+"""Binding the networks that a property names to the user's models."""
