@@ -160,7 +160,7 @@ class Certifier:
 
 
 def _with_aims(region: Cases, aims: Array, limits: Array, output_count: int) -> Cases:
-    """Each of the region's cases joined with each `aim <= limit`. Aims vary fastest, and their rows are last."""
+    """The region's cases, each joined with each `aim <= limit`. Aims vary fastest; their rows are last."""
     is_upper, outputs = np.divmod(aims, output_count)
     distinct, columns = np.unique(outputs, return_inverse=True)
     boxes, (sides, side_terms), count = len(region.lower), region.rows.shape, len(aims)

@@ -1,0 +1,1 @@
+"""Methods of mixed-integer programming, with every bound computed under safe rounding."""
