@@ -59,7 +59,7 @@ class _Chunk:
         self._regions: dict[tuple[tuple[int, ...], _Case], _Region] = {}
         self._known_rows: dict[int, Rows | None] = {}
         self._terms: set[Monomial] = set()
-        self._work = self._box_cells = 0
+        self._work = self._box_cells = self._most_cells = 0
 
     def add(self, atoms: tuple[Atom, ...]) -> bool:
         """Take in one conjunction, and say whether the chunk is now full."""
@@ -87,8 +87,10 @@ class _Chunk:
             if variable not in region.safe_sizes or size < region.safe_sizes[variable][0]:
                 region.safe_sizes[variable] = size, atoms
         self._work += 1 + len(rows) + len(bounds) // 16  # bounds that cases share cost little
-        row_cells = len(self._rows.directions) * len(self._terms)
-        return self._work >= _CHUNK_WORK or max(self._box_cells, row_cells) >= _CHUNK_CELLS
+        cells = max(self._box_cells, len(self._rows.directions) * len(self._terms))
+        # What makes the first case large is often shared by the next ones.
+        self._most_cells = self._most_cells or max(_CHUNK_CELLS, cells + cells // 2)
+        return self._work >= _CHUNK_WORK or cells >= self._most_cells
 
     def _rows_of(self, comparison: Comparison) -> Rows | None:
         """None if it goes into the box instead."""

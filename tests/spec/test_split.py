@@ -168,3 +168,13 @@ def test_cases_cover_integers_that_wrap_around():
     both = ports(2, "int8")
     assert satisfies(prop, both, np.zeros(2), np.array([100.0, 0]), outputs=both)
     assert in_some_case(split_cases(prop, both, outputs=both), [0, 0], [100, 0], surely=False)
+
+
+def test_cases_that_share_many_ties_stay_together(monkeypatch):
+    monkeypatch.setattr(split, "_CHUNK_CELLS", 100)
+    ties = "".join(f"(assert (<= X_{i} X_{i + 1}))" for i in range(30))
+    (cases,) = cases_of(
+        f"(assert (<= 0 X_0)) (assert (<= X_30 1)) {ties} (assert (or (<= Y_0 0) (<= Y_1 0)))", inputs=31
+    )
+    assert cases.members.shape == (2, 31)
+    assert (cases.lower == 0).all() and (cases.upper == 1).all()
