@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from boxrl.errors import BoxRLError
 from boxrl.network.ports import Port
-from boxrl.options import Sampler
+from boxrl.options import Arithmetic, Sampler
 from boxrl.request import Request, checked_options
 from boxrl.result import Estimate, OutputBounds, Result
 from boxrl.saving import answer_files, require_writable, write_file
@@ -58,6 +58,7 @@ def check(
     seed: int = 0,
     jobs: int | None = None,
     count: int = 1,
+    arithmetic: Arithmetic = "float",
     sampler: Sampler = "mdu",
     search: bool = True,
     proof: bool = True,
@@ -75,7 +76,14 @@ def check(
     """
     search, proof = search and not no_search, proof and not no_proof
     options = checked_options(
-        timeout=timeout, seed=seed, jobs=jobs, count=count, sampler=sampler, search=search, proof=proof
+        timeout=timeout,
+        seed=seed,
+        jobs=jobs,
+        count=count,
+        sampler=sampler,
+        search=search,
+        proof=proof,
+        arithmetic=arithmetic,
     )
     request = Request(options, cache=cache and not no_cache)
     targets = _targets(result, save_violation, [network, prop])

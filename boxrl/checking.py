@@ -58,13 +58,13 @@ def _answer(
 def _result(problem: Problem, outcome: Outcome, explain: bool) -> Result:
     model = problem.model
     found = [(witness.x, witness.y) for witness in outcome.witnesses]
-    if bool(found) != (outcome.verdict == Verdict.VIOLATED):
+    if bool(found or outcome.exact_witnesses) != (outcome.verdict == Verdict.VIOLATED):
         raise AssertionError(f"the verdict {outcome.verdict} came with {len(found)} witnesses")
     missed: list[tuple[Array, Array]] = []
     if explain and outcome.verdict == Verdict.UNKNOWN and outcome.closest is not None:
         x = representable(model.inputs, outcome.closest)
         missed.append((x, model.replay(x)))
-    return Result(
+    result = Result(
         outcome.verdict,
         outcome.method,
         outcome.reason,
@@ -75,3 +75,8 @@ def _result(problem: Problem, outcome: Outcome, explain: bool) -> Result:
         proved_share=float(outcome.proved_share),
         timed_out=outcome.timed_out,
     )
+    if outcome.exact_witnesses:
+        from boxrl.real_answers import with_exact_witnesses
+
+        return with_exact_witnesses(result, model, outcome.exact_witnesses)
+    return result

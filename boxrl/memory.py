@@ -32,7 +32,8 @@ class Memory:
             return None
         options = self._request.options
         found, proof = self._store.fetch(self._answer_keys(property_text))
-        witnesses = tuple(witness for x in self._points(found) if (witness := judge(self._problem, x)))
+        points = self._points(found if options.arithmetic == "float" else None)
+        witnesses = tuple(witness for x in points if (witness := judge(self._problem, x)))
         if len({witness.x.tobytes() for witness in witnesses}) == len(witnesses) == options.count:
             return _outcome(Verdict.VIOLATED, found)._replace(witnesses=witnesses)
         if options.proof and isinstance(proof, dict) and proof.get("verdict") == Verdict.HOLDS:
@@ -72,7 +73,8 @@ class Memory:
 
         question = digest(__version__, self._problem.model.digest, property_text)
         choices = self._request.options._replace(timeout=0.0, jobs=1)
-        return digest("witnesses", question, *choices), digest("proof", question, prove.VERSION, runtime)
+        proof = digest("proof", question, prove.VERSION, runtime, choices.arithmetic)
+        return digest("witnesses", question, *choices), proof
 
     def _box_key(self) -> str | None:
         try:

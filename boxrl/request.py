@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError
-from boxrl.options import Options, Sampler
+from boxrl.options import Arithmetic, Options, Sampler
 
 MAX_JOBS = 1024
 MAX_COUNT = 100_000
@@ -38,8 +38,9 @@ def checked_options(**choices: Any) -> Options:
     """`Options` from a user's choices, where None means the default."""
     given = {name: value for name, value in choices.items() if value is not None}
     options = Options(jobs=_usable_cores())._replace(**given)
-    if options.sampler not in get_args(Sampler):
-        raise BoxRLError(f"sampler must be one of {', '.join(get_args(Sampler))}, not {options.sampler!r}")
+    for name, words in (("sampler", get_args(Sampler)), ("arithmetic", get_args(Arithmetic))):
+        if (word := getattr(options, name)) not in words:
+            raise BoxRLError(f"{name} must be one of {', '.join(words)}, not {word!r}")
     if not (options.search or options.proof):
         raise BoxRLError("with both the search and the proof turned off, nothing could answer")
     return options._replace(

@@ -19,7 +19,10 @@ NO_TRUTH_VALUE = 'a result is neither true nor false; compare its verdict, as in
 
 
 class Point(NamedTuple):
-    """An input and the model's output on it, named, shaped and typed as in the model."""
+    """An input and the model's output on it, named, shaped and typed as in the model.
+
+    A counterexample in real arithmetic holds `Fraction`s instead.
+    """
 
     inputs: "dict[str, Array]"
     outputs: "dict[str, Array]"
@@ -40,6 +43,7 @@ class Result(NamedTuple):
     seconds: float = 0.0
     cached: bool = False
     seed: int = 0
+    floats_agree: bool | None = None  # in real arithmetic: whether the nearest floats violate it too
 
     @property
     def counterexample(self) -> Point | None:
@@ -118,6 +122,10 @@ def _plain(value: Any) -> Any:
         return _fields(value)
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
+    if hasattr(value, "denominator") and not isinstance(value, int):
+        from boxrl.real_answers import as_text
+
+        return as_text(value)
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -27,12 +27,17 @@ def _arrays_file(point: "Point", archive: bool) -> bytes:
 
     import numpy as np
 
-    file, tensors = io.BytesIO(), list(point.inputs.values())
+    from boxrl.spec.numbers import nearest_float
+
+    # Fractions could only be saved as a pickle.
+    rounded = np.vectorize(nearest_float, [np.float64])
+    inputs = {name: rounded(t) if t.dtype.hasobject else t for name, t in point.inputs.items()}
+    file, tensors = io.BytesIO(), list(inputs.values())
     if archive:
         from zipfile import ZipFile  # np.savez takes names as keywords, and a model may call its input "file"
 
         with ZipFile(file, "w") as zipped:
-            for name, tensor in point.inputs.items():
+            for name, tensor in inputs.items():
                 with zipped.open(f"{name}.npy", "w") as member:
                     np.save(member, tensor)
     else:

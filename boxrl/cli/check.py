@@ -2,10 +2,12 @@
 Exits 0 if it holds, 1 if it is violated, 3 if undecided, 2 on bad input."""
 
 from argparse import ArgumentParser, Namespace
+from typing import get_args
 
 from boxrl.cli import shared
 from boxrl.cli.reply import Reply
 from boxrl.cli.text import headline, point_lines
+from boxrl.options import Arithmetic
 from boxrl.request import Request
 from boxrl.result import Result, Verdict
 
@@ -16,6 +18,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_question(parser)
     shared.add_answer_files(parser)
     parser.add_argument("--count", type=int, metavar="K", help="look for K distinct counterexamples")
+    parser.add_argument(
+        "--arithmetic",
+        choices=get_args(Arithmetic),
+        help="ask about the model as it runs (float, the default), or the mathematical network alone (real)",
+    )
     parser.add_argument("--no-search", dest="search", action="store_false", help="run the provers only")
     parser.add_argument(
         "--no-proof", dest="proof", action="store_false", help="only look for counterexamples"

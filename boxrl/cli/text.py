@@ -1,6 +1,6 @@
 """Answers as lines for people."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -27,7 +27,12 @@ def tensor_lines(letter: str, tensors: "Mapping[str, Array]", verbose: bool) -> 
     """A line for each tensor, with the fewest digits that give back each value in its own type."""
     lines, start = [], 0
     for tensor in tensors.values():
-        shown = [str(value) for value in islice(tensor.flat, None if verbose else BRIEF_VALUES)]
+        spell: Callable[[object], str] = str
+        if tensor.dtype.hasobject:
+            from boxrl.real_answers import as_text
+
+            spell = as_text
+        shown = [spell(value) for value in islice(tensor.flat, None if verbose else BRIEF_VALUES)]
         if hidden := tensor.size - len(shown):
             shown.append(f"... {hidden:,} more")
         last = f"..{letter}_{start + tensor.size - 1}" if tensor.size > 1 else ""

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from boxrl.result import Estimate, Result, Verdict
 
 if TYPE_CHECKING:
+    from fractions import Fraction
+
     from boxrl.arrays import Array
 
 
@@ -21,8 +23,16 @@ def result_file(result: Result | Estimate) -> bytes:
     text = result_word(result) + "\n"
     if point := result.counterexample:
         pairs = (*numbered("X", point.inputs), *numbered("Y", point.outputs))
-        text += "(" + "\n ".join([f"({name} {float(value)!r})" for name, value in pairs]) + ")\n"
+        text += "(" + "\n ".join([f"({name} {_decimal(value)})" for name, value in pairs]) + ")\n"
     return text.encode()
+
+
+def _decimal(value: "float | Fraction") -> str:
+    if isinstance(value, float | int):
+        return repr(float(value))
+    from boxrl.real_answers import as_decimal
+
+    return as_decimal(value)
 
 
 def numbered(letter: str, tensors: "Mapping[str, Array]") -> Iterator[tuple[str, float]]:

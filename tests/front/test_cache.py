@@ -61,6 +61,11 @@ def test_the_options_that_matter_are_in_the_key(monkeypatch):
     assert ask(BRAKE, HOLDING) == ("holds", False)
 
 
+@BOTH
+def test_one_arithmetic_never_answers_for_the_other(prop, verdict):
+    assert ask(BRAKE, prop, arithmetic="real") == ask(BRAKE, prop) == (verdict, False)
+
+
 def test_external_weights_are_in_the_key(tmp_path):
     path, prop = tmp_path / "net.onnx", vnnlib("(>= Y_0 2)")
     onnx.save(scaled(1), path, save_as_external_data=True, location="weights", size_threshold=0)

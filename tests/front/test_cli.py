@@ -17,6 +17,8 @@ from tests.front.support import (
     assert_motorway_result_file,
     boxrl_cli,
     instead_of_checking,
+    scaled,
+    vnnlib,
 )
 
 
@@ -169,3 +171,18 @@ def test_onnxruntimes_telemetry_is_turned_off(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     before = instead_of_checking("raise ValueError('set to ' + os.environ['ORT_DISABLE_TELEMETRY'])")
     assert "set to 1\n" in boxrl_cli("check", BRAKE, HOLDING, before=before).stderr
+
+
+def test_real_arithmetic_answers_in_fractions(tmp_path):
+    network, prop = tmp_path / "n", tmp_path / "p"
+    network.write_bytes(scaled(3).SerializeToString())
+    prop.write_bytes(vnnlib("(>= Y_0 1)", box=[(0.5, 0.5)]))
+    words = ["check", network, prop, "--arithmetic", "real", "--timeout", 20]
+    done = boxrl_cli(*words, "--json", "--result", tmp_path / "r", "--save-violation", tmp_path / "v.npy")
+    assert json.loads(done.stdout)["counterexample"] == {
+        "inputs": {"x": [["1/2"]]},
+        "outputs": {"y": [["3/2"]]},
+    }
+    assert (tmp_path / "r").read_text() == "sat\n((X_0 0.5)\n (Y_0 1.5))\n"
+    assert np.load(tmp_path / "v.npy").tolist() == [[0.5]]
+    assert "X_0 = 1/2" in boxrl_cli(*words).stdout
