@@ -4,18 +4,20 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from boxrl.binding.models import ModelSource, ModelSources, open_model
 from boxrl.errors import BoxRLError
 from boxrl.network.ports import Port
 from boxrl.options import Arithmetic, Sampler
 from boxrl.request import Request, checked_options
 from boxrl.result import Estimate, OutputBounds, Result
 from boxrl.saving import answer_files, require_writable, write_file
-from boxrl.sources import ModelSource, PropertySource, open_model
+from boxrl.sources import PropertySource
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
 NetworkSource: TypeAlias = "ModelSource | Network"
+NetworkSources: TypeAlias = "NetworkSource | Mapping[str, NetworkSource]"
 Corner: TypeAlias = "ArrayLike | Mapping[str, ArrayLike]"
 Target: TypeAlias = "str | os.PathLike[str] | None"
 
@@ -51,7 +53,7 @@ def load(network: NetworkSource) -> Network:
 
 
 def check(
-    network: NetworkSource,
+    network: NetworkSources,
     prop: PropertySource,
     *,
     timeout: float = 60.0,
@@ -71,6 +73,7 @@ def check(
 ) -> Result:
     """Find a counterexample to the property, prove that there is none, or say why neither was possible.
 
+    For a property with several networks, `network` is a dict of their names to models.
     `prop` is a VNN-LIB file's path, or its content as bytes. `no_cache=True` spells `cache=False` as the flag
     does, and likewise for the search and the proof. Bad input raises `BoxRLError`.
     """
@@ -86,16 +89,16 @@ def check(
         arithmetic=arithmetic,
     )
     request = Request(options, cache=cache and not no_cache)
-    targets = _targets(result, save_violation, [network, prop])
+    targets = _targets(result, save_violation, [*_each(network), prop])
     from boxrl import checking
 
-    answer = checking.check(_source(network), prop, request)
+    answer = checking.check(_sources(network), prop, request)
     _save(answer, *targets)
     return answer
 
 
 def estimate(
-    network: NetworkSource,
+    network: NetworkSources,
     prop: PropertySource,
     *,
     samples: int | None = None,
@@ -114,16 +117,16 @@ def estimate(
     """
     options = checked_options(timeout=timeout, seed=seed, jobs=jobs, sampler=sampler)
     request = Request(options, cache=cache and not no_cache)
-    targets = _targets(result, save_violation, [network, prop])
+    targets = _targets(result, save_violation, [*_each(network), prop])
     from boxrl import estimating
 
-    answer = estimating.estimate(_source(network), prop, request, samples)
+    answer = estimating.estimate(_sources(network), prop, request, samples)
     _save(answer, *targets)
     return answer
 
 
 def bounds(
-    network: NetworkSource,
+    network: NetworkSources,
     prop: "PropertySource | None" = None,
     *,
     lower: "Corner | None" = None,
@@ -148,11 +151,21 @@ def bounds(
     from boxrl import bounding
 
     region = bounding.Box(lower, upper) if prop is None else prop
-    return bounding.bounds(_source(network), region, request, tolerance)
+    return bounding.bounds(_sources(network), region, request, tolerance)
 
 
 def _source(network: NetworkSource) -> ModelSource:
     return network._model if isinstance(network, Network) else network
+
+
+def _sources(network: NetworkSources) -> ModelSources:
+    if isinstance(network, Mapping):
+        return {name: _source(source) for name, source in network.items()}
+    return _source(network)
+
+
+def _each(network: NetworkSources) -> list[NetworkSource]:
+    return list(network.values()) if isinstance(network, Mapping) else [network]
 
 
 def _targets(result: Target, violation: Target, sources: list[object]) -> list[str | None]:

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxrl.arrays import Array
+from boxrl.binding.models import ModelSources, only_model
 from boxrl.errors import BoxRLError, OutOfTime
 from boxrl.memory import Memory
 from boxrl.network.model import Model
-from boxrl.network.ports import Port, unflatten
+from boxrl.network.ports import Port
 from boxrl.problem import Problem
 from boxrl.ranges import Ranges, output_ranges
 from boxrl.request import Request, positive_number
 from boxrl.result import OutputBounds, OutputRange
-from boxrl.sources import ModelSource, PropertySource, open_model, open_property, pose
+from boxrl.sources import PropertySource, named_inputs, open_property, pose
 from boxrl.spec.formula import Bounds, Property
 
 
@@ -27,20 +28,22 @@ class Box(NamedTuple):
 
 
 def bounds(
-    network: ModelSource, region: "PropertySource | Box", request: Request, tolerance: float
+    network: ModelSources, region: "PropertySource | Box", request: Request, tolerance: float
 ) -> OutputBounds:
     tolerance = positive_number("tolerance", tolerance) if tolerance != 0 else 0.0
-    model = open_model(network)
+    count = 0
     try:
         if isinstance(region, Box):
+            model = only_model(network, "the box")
             problem = Problem(model, _box_property(model, region))
         else:
-            problem = pose(model, open_property(region), request.deadline)
+            problem = pose(network, open_property(region), request.deadline)
+        count = problem.model.output_count
         ranges = _ranges(problem, request, tolerance)
-        outputs = [_output(model, ranges, position) for position in range(model.output_count)]
+        outputs = [_output(problem, ranges, position) for position in range(count)]
         reason = ranges.reason
     except OutOfTime:
-        outputs = [OutputRange(f"Y_{position}", None, None, None) for position in range(model.output_count)]
+        outputs = [OutputRange(f"Y_{position}", None, None, None) for position in range(count)]
         reason = "time ran out before any point was tried"
     return OutputBounds(tuple(outputs), reason, request.seconds, request.options.seed)
 
@@ -54,13 +57,13 @@ def _ranges(problem: Problem, request: Request, tolerance: float) -> Ranges:
     return ranges
 
 
-def _output(model: Model, ranges: Ranges, position: int) -> OutputRange:
+def _output(problem: Problem, ranges: Ranges, position: int) -> OutputRange:
     attained, certified = (
         (float(ends[0]), float(ends[1])) if np.isfinite(ends).all() else None
         for ends in (ranges.attained[position], ranges.certified[position])
     )
     least, greatest = ranges.attained_at[position]
-    inputs = (unflatten(model.inputs, least), unflatten(model.inputs, greatest)) if attained else None
+    inputs = (named_inputs(problem, least), named_inputs(problem, greatest)) if attained else None
     return OutputRange(f"Y_{position}", attained, inputs, certified)
 
 

@@ -1,17 +1,16 @@
 """The main job: from a network and a property, past the cache and through the schedule, to a result."""
 
 from boxrl.arrays import Array
+from boxrl.binding.models import ModelSources
 from boxrl.errors import OutOfTime
 from boxrl.problem import Problem
 from boxrl.request import Request
 from boxrl.result import Result, Verdict
 from boxrl.schedule import Outcome, decide
 from boxrl.sources import (
-    ModelSource,
     PropertySource,
     explanation,
     named_point,
-    open_model,
     open_property,
     pose,
 )
@@ -19,7 +18,7 @@ from boxrl.witness import representable
 
 
 def check(
-    network: ModelSource,
+    network: ModelSources,
     prop: PropertySource,
     request: Request,
     *,
@@ -35,10 +34,10 @@ def check(
 
 
 def _answer(
-    network: ModelSource, prop: PropertySource, request: Request, explain: bool, worth_storing: float
+    network: ModelSources, prop: PropertySource, request: Request, explain: bool, worth_storing: float
 ) -> Result:
     text = open_property(prop)
-    problem = pose(open_model(network), text, request.deadline)
+    problem = pose(network, text, request.deadline)
     if not request.cache:
         outcome = decide(problem, request.options, request.deadline, progress=request.progress)
         return _result(problem, outcome, explain)
@@ -68,8 +67,8 @@ def _result(problem: Problem, outcome: Outcome, explain: bool) -> Result:
         outcome.verdict,
         outcome.method,
         outcome.reason,
-        counterexamples=tuple(named_point(model, x, y) for x, y in found),
-        closest=named_point(model, *missed[0]) if missed else None,
+        counterexamples=tuple(named_point(problem, x, y) for x, y in found),
+        closest=named_point(problem, *missed[0]) if missed else None,
         explanation=explanation(problem, *(found + missed)[0]) if explain and found + missed else (),
         replayer=model.replayer if found else None,
         proved_share=float(outcome.proved_share),

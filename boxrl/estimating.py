@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from boxrl.arrays import Array
+from boxrl.binding.models import ModelSources
 from boxrl.cache import Store, digest
 from boxrl.errors import OutOfTime, Unsupported
 from boxrl.problem import Problem
@@ -14,11 +15,9 @@ from boxrl.search.boundary import boundary_check
 from boxrl.search.extrema import extrema_of, refine_extrema, sample_box
 from boxrl.search.objective import Objective
 from boxrl.sources import (
-    ModelSource,
     PropertySource,
     explanation,
     named_point,
-    open_model,
     open_property,
     pose,
 )
@@ -31,13 +30,13 @@ MAX_SAMPLES = 10**9
 KEPT_NUMBERS = 2**24  # more samples than fit here are drawn again from the seed when they are needed
 
 
-def estimate(network: ModelSource, prop: PropertySource, request: Request, samples: int | None) -> Estimate:
+def estimate(network: ModelSources, prop: PropertySource, request: Request, samples: int | None) -> Estimate:
     if samples is not None:
         samples = whole_number("samples", samples, 1, MAX_SAMPLES)
     answer = Estimate(Verdict.UNKNOWN)
     try:
         text = open_property(prop)
-        problem = pose(open_model(network), text, request.deadline)
+        problem = pose(network, text, request.deadline)
         for answer in _stages(problem, request, samples or SAMPLES_PER_INPUT * problem.model.input_count):
             if request.progress:
                 request.progress(answer.method)
@@ -81,7 +80,7 @@ def _stages(problem: Problem, request: Request, count: int) -> Iterator[Estimate
     if witness := _violating_sample(problem, request, samples):
         yield known._replace(
             verdict=Verdict.VIOLATED,
-            counterexample=named_point(problem.model, witness.x, witness.y),
+            counterexample=named_point(problem, witness.x, witness.y),
             explanation=explanation(problem, witness.x, witness.y),
         )
     else:

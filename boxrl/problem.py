@@ -1,7 +1,9 @@
 """One model and one property that fit each other."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError
 from boxrl.network.model import Model
@@ -11,12 +13,21 @@ from boxrl.spec.formula import Property
 from boxrl.spec.split import split_cases
 
 
+class Stated(NamedTuple):
+    """The question as it was asked, before tied inputs became one. The gate and the answers use this."""
+
+    prop: Property
+    inputs: Sequence[Port]
+    picks: "Array | slice"  # `x[picks]` turns a point of the problem's model into these inputs
+
+
 class Problem:
-    def __init__(self, model: Model, prop: Property) -> None:
+    def __init__(self, model: Model, prop: Property, stated: Stated | None = None) -> None:
         _require_size(prop.source, prop.input_count, model.source, model.inputs, "input")
         _require_size(prop.source, prop.output_count, model.source, model.outputs, "output")
         self.model = model
         self.prop = prop
+        self.stated = stated or Stated(prop, model.inputs, slice(None))
 
     def cases(self, deadline: Deadline | None = None) -> Iterator[Cases]:
         return split_cases(self.prop, self.model.inputs, deadline, outputs=self.model.outputs)

@@ -1,32 +1,25 @@
 """Whatever a user passes as a network or a property, as a model or as text."""
 
 import os
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
 
 from boxrl.arrays import Array
+from boxrl.binding.models import ModelSources, only_model, open_model
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError
 from boxrl.files import read_file
-from boxrl.network.model import Model, load_model
 from boxrl.network.ports import unflatten
 from boxrl.problem import Problem
 from boxrl.result import Point
 from boxrl.spec.read import read_property
 
-if TYPE_CHECKING:
-    from onnx import ModelProto
-
-ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | Model"
 PropertySource: TypeAlias = "str | os.PathLike[str] | bytes"
 
 
 class PropertyText(NamedTuple):
     data: bytes
     source: str  # how messages name it
-
-
-def open_model(source: ModelSource) -> Model:
-    return source if isinstance(source, Model) else load_model(source)
 
 
 def open_property(source: PropertySource) -> PropertyText:
@@ -39,15 +32,30 @@ def open_property(source: PropertySource) -> PropertyText:
     return PropertyText(read_file(source), os.fspath(source))
 
 
-def pose(model: Model, text: PropertyText, deadline: Deadline) -> Problem:
-    return Problem(model, read_property(text.data, text.source, deadline=deadline))
+def pose(networks: ModelSources, text: PropertyText, deadline: Deadline) -> Problem:
+    try:
+        prop = read_property(text.data, text.source, deadline=deadline)
+    except BoxRLError:
+        if not isinstance(networks, Mapping):
+            open_model(networks)  # with NET and PROP swapped, this message is the clearer one
+        raise
+    if not prop.networks:
+        return Problem(only_model(networks, prop.source), prop)
+    from boxrl.binding.declared import bind_declared
+
+    return bind_declared(networks, prop, deadline)
 
 
-def named_point(model: Model, x: Array, y: Array) -> Point:
-    return Point(unflatten(model.inputs, x), unflatten(model.outputs, y))
+def named_inputs(problem: Problem, x: Array) -> dict[str, Array]:
+    return unflatten(problem.stated.inputs, x[problem.stated.picks])
+
+
+def named_point(problem: Problem, x: Array, y: Array) -> Point:
+    return Point(named_inputs(problem, x), unflatten(problem.model.outputs, y))
 
 
 def explanation(problem: Problem, x: Array, y: Array) -> tuple[str, ...]:
     from boxrl.spec.explain import explain
 
-    return tuple(explain(problem.prop, problem.model.inputs, x, y, outputs=problem.model.outputs))
+    prop, inputs, picks = problem.stated
+    return tuple(explain(prop, inputs, x[picks], y, outputs=problem.model.outputs))

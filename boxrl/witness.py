@@ -30,7 +30,8 @@ def judge(problem: Problem, point: Array) -> Witness | None:
     if not np.isfinite(x).all():
         return None
     y = np.array(model.replay(x), np.float64)
-    if not np.isfinite(y).all() or not satisfies(problem.prop, model.inputs, x, y, outputs=model.outputs):
+    prop, inputs, picks = problem.stated
+    if not np.isfinite(y).all() or not satisfies(prop, inputs, x[picks], y, outputs=model.outputs):
         return None
     x.flags.writeable = y.flags.writeable = False
     witness = object.__new__(Witness)

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import Any, get_args
 
+from boxrl.cli.networks import add_named_networks, choose_networks
 from boxrl.cli.reply import EXIT_CODES, Reply, failure
 from boxrl.cli.supervisor import supervise
 from boxrl.errors import BoxRLError
@@ -18,8 +19,9 @@ OVERDUE = "time ran out inside one step, which was stopped"
 
 
 def add_question(parser: ArgumentParser) -> None:
-    parser.add_argument("network", metavar="NET", help="an ONNX model, perhaps gzipped")
+    parser.add_argument("network", nargs="?", metavar="NET", help="an ONNX model, perhaps gzipped")
     parser.add_argument("prop", metavar="PROP", help="a VNN-LIB property, perhaps gzipped")
+    add_named_networks(parser)
     parser.add_argument("--timeout", type=float, metavar="S", help="seconds, start-up included (default 60)")
     parser.add_argument("--seed", type=int, metavar="N", help="for the random search (default 0)")
     parser.add_argument("--jobs", type=int, metavar="N", help="cores to use (default: all)")
@@ -47,7 +49,7 @@ def ask(
     """Run `work` under the time limit. `overdue` replies in its place if it has to be stopped."""
     given = vars(arguments)
     result_path = given.get("result")
-    sources = [arguments.network, arguments.prop]
+    sources = [*choose_networks(arguments), arguments.prop]
     require_writable(result_path, sources)
     try:
         require_writable(given.get("save_violation"), [*sources, result_path])
