@@ -8,7 +8,7 @@ import numpy as np
 from boxrl.arrays import Array, DType
 from boxrl.errors import Unsupported
 from boxrl.network.graph import Graph, Node, ancestors, placeholder
-from boxrl.network.ops.affine import Fill
+from boxrl.network.ops.affine import Dense, Fill
 from boxrl.network.ops.kinds import Affine, Composite, Curve
 from boxrl.network.ops.layout import Concat, Reshape, Take
 from boxrl.network.ops.products import Mul
@@ -22,6 +22,9 @@ from boxrl.spec.cases import Cases
 SHARED_SIZE = 256
 # Microseconds that merging one link's operators into matrices may take.
 MERGE_BUDGET = 3000
+# With one sparse matrix this large, importing SciPy pays.
+SPARSE_WEIGHTS = 300_000
+SPARSE_DENSITY = 0.03
 MOST_NEURONS = 30_000_000
 
 
@@ -78,12 +81,27 @@ def _is_product(node: Node) -> bool:
     return isinstance(node.op, Mul) and node.inputs[0] is not node.inputs[1]
 
 
+def _is_sparse(node: Node, weights: int = 0) -> bool:
+    if not isinstance(node.op, Dense) or node.size != node.shape[-1] or node.op.weight.size < weights:
+        return False
+    sample = node.op.weight[:: max(len(node.op.weight) // 16, 1)]
+    return bool(np.count_nonzero(sample) < SPARSE_DENSITY * sample.size)
+
+
 def _expanded(graph: Graph) -> Node:
+    has_sparse = any(_is_sparse(node, SPARSE_WEIGHTS) for node in graph.nodes)
+
     def expand(node: Node) -> Node:
         if node.size > MOST_NEURONS:
             raise Unsupported(f"{node.origin} is too large to bound")
         if isinstance(node.op, Affine) and not np.isfinite(node.op.uncertainty):
             raise Unsupported(f"{node.origin} has constants whose rounding cannot be bounded")
+        if has_sparse and _is_sparse(node):
+            from boxrl.prove.sparse import SparseDense
+
+            assert isinstance(node.op, Dense)
+            op = SparseDense.of(node.op.weight, node.op.uncertainty)
+            return Node(op, node.inputs, node.shape, node.dtype, node.origin)
         if isinstance(node.op, Affine | Curve) or _is_product(node):
             return node
         if not isinstance(node.op, Composite):
@@ -113,8 +131,8 @@ def _levels(graph: Graph) -> list[list[Node]]:
 def _kind(node: Node) -> Hashable:
     """Nodes of one kind share a part."""
     if isinstance(node.op, Curve):
-        settings = tuple((k, v) for k, v in vars(node.op).items() if isinstance(v, int | float))
-        return type(node.op), settings, node.dtype
+        settings = (value for name, value in vars(node.op).items() if not name.startswith("_"))
+        return type(node.op), node.dtype, *(v if isinstance(v, int | float | tuple) else id(v) for v in settings)
     return _is_product(node)
 
 
@@ -143,7 +161,7 @@ def _layers(free: Node, terms: Node, levels: list[list[Node]], arithmetic: Arith
         neurons = flat[0] if len(flat) == 1 else Concat(0)(*flat)
         sources = sorted((node for node in ancestors([neurons]) if node.op is None), key=results.__getitem__)
         walked = OperatorLink(Graph(sources, [neurons]), tuple(results[node] for node in sources), arithmetic)
-        return walked.as_matrices() if _worth_merging(walked) else walked
+        return _fastest(walked)
 
     layers = []
     for nodes in levels:
@@ -169,6 +187,12 @@ def _on(node: Node, views: dict[Node, Node]) -> Node:
     return Node(node.op, tuple(views[n] for n in node.inputs), node.shape, node.dtype, node.origin)
 
 
-def _worth_merging(link: OperatorLink) -> bool:
+def _fastest(link: OperatorLink) -> Link:
+    if any(type(node.op).__name__ == "SparseDense" for node in link.graph.nodes):
+        from boxrl.prove.sparse import SparseLink
+
+        if SparseLink.fits(link):
+            return SparseLink(link.graph, link.sources, link.arithmetic)
     inputs = sum(node.size for node in link.graph.inputs)
-    return 8 * inputs * link.cost < MERGE_BUDGET and MULTIPLY_COST * inputs * link.size < 2 * link.cost + 1
+    is_cheap = 8 * inputs * link.cost < MERGE_BUDGET and MULTIPLY_COST * inputs * link.size < 2 * link.cost + 1
+    return link.as_matrices() if is_cheap and not link.arithmetic.is_careful else link

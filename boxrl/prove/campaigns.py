@@ -10,7 +10,7 @@ from boxrl.deadline import Deadline
 from boxrl.prove.circuit import Circuit
 from boxrl.prove.enclosure import Enclosure
 from boxrl.prove.frontier import Batch, Frontier, Round, flattened, length, select
-from boxrl.prove.inputs import split_inputs
+from boxrl.prove.inputs import Plan, split_inputs
 from boxrl.prove.neurons import first_subproblems, split_neurons
 from boxrl.prove.workers import Workers
 from boxrl.spec.cases import Cases
@@ -103,6 +103,8 @@ class InputCampaign(Campaign):
 
     def __init__(self, circuit: Circuit, cases: Cases, deadline: Deadline, wanted: Array, root: Enclosure | None) -> None:
         super().__init__(circuit, cases, deadline)
+        varying = int((cases.inner_upper > cases.inner_lower).sum(axis=1).max())
+        self._plan = Plan(varying if varying <= 8 and circuit.neurons > int(__import__("os").environ.get("FW",1000)) else 0)
         boxes = np.flatnonzero(wanted.any(axis=1))
         batch: Batch = {"box": boxes, "open": wanted[boxes], "share": np.ones(len(boxes))}
         if root is None:
@@ -112,7 +114,7 @@ class InputCampaign(Campaign):
         self.start(batch)
 
     def _split(self, batch: Batch) -> Round:
-        return split_inputs(self.circuit, self.cases, batch, self.deadline)
+        return split_inputs(self.circuit, self.cases, batch, self._plan, self.deadline)
 
     def _pairs(self, batch: Batch) -> tuple[Array, Array]:
         rows, cases = np.nonzero(batch["open"])

@@ -7,7 +7,7 @@ from itertools import accumulate
 import numpy as np
 
 from boxrl.arrays import Array
-from boxrl.prove.links import ELEMENT_COST, Link
+from boxrl.prove.links import ELEMENT_COST, Link, dense
 from boxrl.prove.parts import Part, Products
 from boxrl.prove.rounding import Arithmetic
 
@@ -30,6 +30,7 @@ class Layer:
         """Coefficients on the results, as coefficients on each neuron's line."""
         if not self.products:
             return coefficients
+        coefficients = dense(coefficients)
         return np.hstack([coefficients, coefficients[:, -self.products :]])
 
     def gather(self, lines: Array) -> Array:
@@ -84,3 +85,7 @@ class Circuit:
         # Microseconds to take one row from each layer back to the inputs, and NumPy calls for a batch.
         self.cost = list(accumulate(costs, initial=passes * len(free) / 2))
         self.calls = list(accumulate((12 + layer.link.calls for layer in layers), initial=8))
+
+    def has_sparse_rows(self, k: int) -> bool:
+        """Whether rows that start at layer k's neurons stay sparse down to the first layer."""
+        return k > 1 and all(self.layers[j].link.is_sparse for j in range(2, k + 1))

@@ -8,14 +8,16 @@ import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.prove.circuit import Circuit
-from boxrl.prove.links import ELEMENT_COST
+from boxrl.prove.links import ELEMENT_COST, dense
 from boxrl.prove.parts import OFFSET, OFFSET_CHANGE, SLOPE, SLOPE_CHANGE
 from boxrl.prove.rounding import DOUBLE, dot, down, underflow
 
 CALL_COST = 2.0  # microseconds
+SPARSE_ROW_COST = 1.0
 # Coefficients in one chunk of rows: few enough to stay in the cache.
 CHUNK_ELEMENTS = 1 << 16
 FEWEST_CHUNK_ROWS = 16
+SPARSE_CHUNK_ROWS = 2048
 
 # (layer, coefficients on its lines) -> (coefficients on its neurons, what the constant gains).
 Chooser: TypeAlias = Callable[[int, Array], tuple[Array, Array]]
@@ -30,6 +32,10 @@ class Planes(NamedTuple):
 
 def choose_lines(coefficients: Array, table: Array, owners: Array, bias: Array) -> tuple[Array, Array]:
     """Take the lower line under a positive coefficient and the upper one otherwise."""
+    if not isinstance(coefficients, np.ndarray):
+        from boxrl.prove.sparse import choose_sparse_lines
+
+        return choose_sparse_lines(coefficients, table, owners, bias)
     lines = for_rows(table, owners, axis=1)
     positive = (coefficients > 0).astype(coefficients.dtype)
     offsets = lines[OFFSET_CHANGE] * positive
@@ -53,7 +59,6 @@ class Enclosure:
         self.lower, self.upper = dict(lower), dict(upper)
         self.noise: dict[int, Array] = {}
         self.tables: dict[int, Array] = {}
-        self.choose_lines = choose_lines
         self.work = 0.0
         self.boxes = len(lower[0])
         arithmetic = circuit.arithmetic
@@ -70,16 +75,19 @@ class Enclosure:
     def bound_by_intervals(self, k: int) -> None:
         """Find layer k's noise, and narrow its bounds by those of its sources."""
         link = self.circuit.layers[k].link
-        noise, peak = link.noise([self.magnitudes[j] for j in link.sources])
+        middle = link.push([self._middles[j] for j in link.sources]) + link.bias
+        radius = link.push_radius([self._radii[j] for j in link.sources])
+        noise, peak = link.noise([self.magnitudes[j] for j in link.sources], np.abs(middle) + radius)
         dust = np.where(peak < link.ceiling, self.circuit.arithmetic.dust(peak), np.inf)
         self.dust = np.maximum(self.dust, dust)
         self.noise[k] = noise = noise + self.dust.astype(noise.dtype)[:, None]
-        middle = link.push([self._middles[j] for j in link.sources]) + link.bias
-        radius = link.push_radius([self._radii[j] for j in link.sources]) + noise
-        finite = middle - middle  # NaN where the middle overflowed
-        self.lower[k] = np.fmax(middle - radius + finite, self.lower.get(k, -np.inf))
-        self.upper[k] = np.fmin(middle + radius + finite, self.upper.get(k, np.inf))
+        self.intersect(k, middle, radius + noise)
         self.work += self.boxes * 4 * link.cost + CALL_COST * (15 + 6 * link.calls)
+
+    def intersect(self, k: int, middle: Array, radius: Array) -> None:
+        radius = radius + (middle - middle)  # NaN, and so ignored, where the middle overflowed
+        self.lower[k] = np.fmax(middle - radius, self.lower.get(k, -np.inf))
+        self.upper[k] = np.fmin(middle + radius, self.upper.get(k, np.inf))
 
     def settle(self, k: int) -> None:
         """Turn layer k's bounds into its lines, and into bounds on its results."""
@@ -103,6 +111,8 @@ class Enclosure:
         return inner
 
     def chunks(self, k: int, rows: int) -> Iterator[slice]:
+        if self.circuit.has_sparse_rows(k):
+            return (slice(start, start + SPARSE_CHUNK_ROWS) for start in range(0, rows, SPARSE_CHUNK_ROWS))
         widest = max(self.centre.shape[1], *(self.circuit.layers[j].size for j in range(1, k + 1)))
         size = max(CHUNK_ELEMENTS // widest, FEWEST_CHUNK_ROWS, min(widest // 8, (1 << 19) // widest))
         return (slice(start, start + size) for start in range(0, rows, size))
@@ -129,23 +139,24 @@ class Enclosure:
     ) -> Planes:
         """Carry `sum of pending[k] @ results of layer k + constants` back to the inputs."""
         top = max(pending)
-        self.work += len(owners) * self.circuit.cost[top] + CALL_COST * self.circuit.calls[top]
+        row_cost = self.circuit.cost[top] if isinstance(pending[top], np.ndarray) else SPARSE_ROW_COST * top
+        self.work += len(owners) * row_cost + CALL_COST * self.circuit.calls[top]
         for k in range(top, 0, -1):
             if k not in pending:
                 continue
             layer = self.circuit.layers[k]
             on_lines = layer.spread(pending.pop(k))
             if choose:
-                on_neurons, gain = choose(k, on_lines)
+                on_neurons, gain = choose(k, dense(on_lines))
             else:
-                on_neurons, gain = self.choose_lines(on_lines, self.tables[k], owners, layer.link.bias)
+                on_neurons, gain = choose_lines(on_lines, self.tables[k], owners, layer.link.bias)
             constants = constants + gain
             for j, part in zip(layer.link.sources, layer.link.pull(on_neurons), strict=True):
                 pending[j] = pending[j] + part if j in pending else part
         slopes = pending.get(0)
         if slopes is None:
             slopes = np.zeros((len(owners), self.centre.shape[1]), self.centre.dtype)
-        return Planes(slopes, constants - self.dust[owners])
+        return Planes(dense(slopes), constants - self.dust[owners])
 
     def minimum(self, planes: Planes, owners: Array) -> Array:
         """Each plane's least value on its box; minus infinity where the arithmetic broke down."""

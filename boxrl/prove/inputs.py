@@ -8,6 +8,7 @@ from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.prove.circuit import Circuit
 from boxrl.prove.enclosure import Enclosure, Planes, both_sides, for_rows
+from boxrl.prove.forms import Forms
 from boxrl.prove.frontier import Batch, Round, flattened, layered, select
 from boxrl.prove.goal import Goal, mix_planes
 from boxrl.prove.parts import OFFSET, OFFSET_CHANGE
@@ -16,7 +17,7 @@ from boxrl.prove.tuning import Pace, Tuner
 from boxrl.spec.cases import Cases
 
 import os
-TUNE = int(os.environ.get("TUNE", 0))
+TUNE = int(os.environ.get("TUNE", 4))
 RULE = os.environ.get("RULE", "blame")
 MIX = int(os.environ.get("MIX", 12))
 PW = float(os.environ.get("PW", 0.0))
@@ -28,16 +29,32 @@ class Swings(NamedTuple):
     owners: Array
     neurons: Array
     sizes: Array  # (neurons, inputs)
+    axes: Array | None = None  # which inputs those are, if not all
 
 
-def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, deadline: Deadline) -> Round:
+class Plan:
+    def __init__(self, swings: int) -> None:
+        self.swings = swings
+        self.gains: dict[int, float] = {}
+
+    @property
+    def forward_only(self) -> set[int]:
+        return {k for k, gain in self.gains.items() if gain < float(os.environ.get("GAIN", 0.2))}
+
+
+def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, plan: Plan, deadline: Deadline) -> Round:
     """`batch` has each box's number in `cases`, its open cases, and bounds on its inputs and any neurons."""
     enclosure = Enclosure(circuit, layered(batch, "lower"), layered(batch, "upper"))
+    forms = Forms(enclosure, plan.swings) if plan.swings else None
     swings = {}
     for k in circuit.layers:
         enclosure.bound_by_intervals(k)
-        swings[k] = _tighten(enclosure, k, deadline)
+        if forms:
+            forms.narrow(k)
+        swings[k] = _tighten(enclosure, k, forms, plan, deadline)
         enclosure.settle(k)
+        if forms:
+            forms.settle(k)
     goal = Goal(cases, batch["box"], enclosure)
     owners, open_cases, planes = _refute_rows(goal, cases.members, batch["open"])
     empty = select(batch, slice(0))
@@ -81,6 +98,7 @@ def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, deadline: Deadlin
     blame, noise = _blame(tuner, swings, worst, boxes)
     own_swing = np.abs(mixture.slopes[worst]) * radius[worst]
     stuck = (blame.sum(axis=1) + own_swing.sum(axis=1) < 0.5 * noise) & np.isfinite(bounds[worst])
+    if stuck.any() and os.environ.get('ST'): print('stuck',bounds[worst][stuck][:3],noise[stuck][:3],blame.sum(axis=1)[stuck][:3],own_swing.sum(axis=1)[stuck][:3])
     shrink = (upper - lower) / (2 * radius[worst])
     scores = np.nan_to_num(blame + (PW + 1e-6) * own_swing) * shrink
     if RULE == "width":
@@ -93,9 +111,12 @@ def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, deadline: Deadlin
     return Round(_halves(parents, np.flatnonzero(~stuck), axes), select(parents, stuck), enclosure.work)
 
 
-def _tighten(enclosure: Enclosure, k: int, deadline: Deadline) -> Swings:
+def _tighten(enclosure: Enclosure, k: int, forms: Forms | None, plan: Plan, deadline: Deadline) -> Swings:
     bent = enclosure.circuit.layers[k].bent(enclosure.lower[k], enclosure.upper[k])
     owners, neurons = np.divmod(np.flatnonzero(bent), bent.shape[1])
+    if forms and k in plan.forward_only:
+        return Swings(owners, neurons, np.abs(forms.form[1:, owners, neurons].T), forms.axes[owners])
+    before = (enclosure.upper[k] - enclosure.lower[k])[bent].sum()
     rows = both_sides(owners, neurons, enclosure.centre)
     slopes = np.empty((2 * len(owners), enclosure.centre.shape[1]), enclosure.centre.dtype)
     bounds = np.empty(len(slopes))
@@ -104,6 +125,8 @@ def _tighten(enclosure: Enclosure, k: int, deadline: Deadline) -> Swings:
         planes = enclosure.neuron_planes(k, *(column[chunk] for column in rows))
         slopes[chunk], bounds[chunk] = planes.slopes, enclosure.minimum(planes, rows[0][chunk])
     enclosure.narrow(k, *rows, bounds)
+    if forms and len(owners):
+        plan.gains[k] = 1 - (enclosure.upper[k] - enclosure.lower[k])[bent].sum() / before
     np.abs(slopes, out=slopes)
     return Swings(owners, neurons, (slopes[::2] + slopes[1::2]) * for_rows(enclosure.radius, owners))
 
@@ -150,16 +173,18 @@ def _blame(tuner: Tuner, swings: dict[int, Swings], worst: Array, boxes: Array) 
         kept = np.flatnonzero(row_of[swings[k].owners] >= 0)
         if not len(kept):
             continue
-        owners, neurons, sizes = (column[kept] for column in swings[k])
+        owners, neurons, sizes = (column[kept] for column in swings[k][:3])
         weight = coefficients[row_of[owners], neurons]
         slack = np.abs(enclosure.tables[k][OFFSET_CHANGE, owners, neurons]) * np.abs(weight)
         if RULE == "neg":
             slack *= np.where(weight > 0, 0.3, 1)
         if RULE == "sq":
             sizes = sizes * sizes
-        shares = sizes * (slack / (sizes @ np.ones(inputs, sizes.dtype) + 1e-30))[:, None]
+        shares = sizes * (slack / (sizes @ np.ones(sizes.shape[1], sizes.dtype) + 1e-30))[:, None]
         first = np.flatnonzero(np.diff(owners, prepend=-1))
-        blame[owners[first]] += np.add.reduceat(shares, first)
+        axes = swings[k].axes
+        places = owners[first] if axes is None else (owners[first, None], axes[kept[first]])
+        blame[places] += np.add.reduceat(shares, first)
     return blame[boxes], noise
 
 

@@ -3,17 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.network.graph import Graph, Node
 from boxrl.network.ops.kinds import Affine
-from boxrl.prove.rounding import DOUBLE, Arithmetic, drift
+from boxrl.prove.rounding import DOUBLE, Arithmetic, drift, error_by_partial_sums
 
 # For estimates of work, in microseconds.
 MULTIPLY_COST = 4e-5
 ELEMENT_COST = 4e-4
+
+
+def dense(rows: Any) -> Array:
+    """Rows as an array; those that come from a sparse link are not."""
+    return rows if isinstance(rows, np.ndarray) else np.asarray(rows.toarray())
 
 
 class Link(ABC):
@@ -24,7 +30,9 @@ class Link(ABC):
     cost: float  # of one row
     calls: int  # into NumPy, for any number of rows
     ceiling: float  # a peak from here on may have overflowed
+    own_error: float  # of one trip through, relative to the magnitudes
     has_tight_intervals: bool
+    is_sparse = False
 
     @abstractmethod
     def push(self, values: Sequence[Array]) -> Array:
@@ -39,8 +47,8 @@ class Link(ABC):
         """The linear part, backwards: coefficients on each source."""
 
     @abstractmethod
-    def noise(self, magnitudes: Sequence[Array]) -> tuple[Array, Array]:
-        """The noise on each neuron, and the largest number met, given the sources' magnitudes."""
+    def noise(self, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
+        """The noise on each neuron and the largest number met, from bounds on the sources and the neurons."""
 
     def pull_neurons(self, neurons: Array, signs: Array) -> list[Array]:
         coefficients = np.zeros((len(neurons), len(self.bias)), self.bias.dtype)
@@ -71,6 +79,10 @@ class OperatorLink(Link):
     def bias(self) -> Array:  # type: ignore[override]
         zeros = [np.zeros((1, node.size)) for node in self.graph.inputs]
         return self._walk(zeros, lambda node: self._steps[node].forward)[0].astype(self.arithmetic.work)
+
+    @cached_property
+    def own_error(self) -> float:  # type: ignore[override]
+        return self.arithmetic.own_error(self.roundings)
 
     @cached_property
     def _adjoints(self) -> dict[Node, tuple[Affine, ...]]:
@@ -104,7 +116,7 @@ class OperatorLink(Link):
         return self._walk(radii, lambda node: self._absolutes[node].linear)
 
     def pull(self, coefficients: Array) -> list[Array]:
-        pending = {self.graph.outputs[0]: coefficients}
+        pending = {self.graph.outputs[0]: dense(coefficients)}
         for node in reversed(self._steps):
             upstream = pending.pop(node)
             for operand, adjoint in zip(node.inputs, self._adjoints[node], strict=True):
@@ -112,18 +124,27 @@ class OperatorLink(Link):
                 pending[operand] = pending[operand] + part if operand in pending else part
         return [pending[node] for node in self.graph.inputs]
 
-    def noise(self, magnitudes: Sequence[Array]) -> tuple[Array, Array]:
+    def noise(self, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
         ones = np.ones(len(magnitudes[0]), self.arithmetic.work)
-        return self._noise(magnitudes, ones, self.roundings, count_zeros=True)
+        return self._noise(magnitudes, ones, self.roundings, sizes)
+
+    @cached_property
+    def _error_at_zero(self) -> Array:
+        zeros = [np.zeros((1, node.size)) for node in self.graph.inputs]
+        return drift(self.graph, self._absolutes, zeros, np.ones(1), self.arithmetic, count_zeros=False)[0].error
 
     def _noise(
-        self, magnitudes: Sequence[Array], offset_weight: Array, roundings: int, *, count_zeros: bool
+        self, magnitudes: Sequence[Array], offset_weight: Array, roundings: int, sizes: Array | None
     ) -> tuple[Array, Array]:
+        """Without `sizes`, the results are linear in `magnitudes` and `offset_weight`."""
         arithmetic = self.arithmetic
-        magnitude, error, peak = drift(
-            self.graph, self._absolutes, magnitudes, offset_weight, arithmetic, count_zeros=count_zeros
+        result, peak = drift(
+            self.graph, self._absolutes, magnitudes, offset_weight, arithmetic, count_zeros=sizes is not None
         )
+        magnitude, error = result.magnitude, result.error
         own, summing = arithmetic.own_error(roundings), arithmetic.dot_error
+        if sizes is not None and arithmetic.is_careful:
+            error = np.minimum(error, error_by_partial_sums(result, sizes + own * magnitude, self._error_at_zero))
         noise = error + own * magnitude + summing * offset_weight[:, None] * np.abs(self.bias)
         # The allowance is itself rounded, here and where it is used.
         return noise * (1 + 4 * (own + summing + arithmetic.own_error(8 * self.calls))), peak * (1 + own)
@@ -136,11 +157,11 @@ class OperatorLink(Link):
         parts = np.split(basis[:, :-1], starts, axis=1)
         matrix = self.push(parts)[:-1]
         merging = self.roundings if self.arithmetic.work == DOUBLE else 2
-        noise, peak = self._noise(parts, basis[:, -1], merging + max(matrix.shape), count_zeros=False)
+        noise, peak = self._noise(parts, basis[:, -1], merging + max(matrix.shape), None)
         gains = np.column_stack([noise, peak]) * (1 + self.arithmetic.own_error(len(basis)))
         work = self.arithmetic.work
         matrices, gain_parts = (np.split(m.astype(work), starts) for m in (matrix, gains[:-1]))
-        return MatrixLink(self.sources, matrices, self.bias, gains[-1].astype(work), gain_parts, self.ceiling)
+        return MatrixLink(self.sources, matrices, self.bias, gains[-1].astype(work), gain_parts, self.ceiling, self.arithmetic)
 
 
 class MatrixLink(Link):
@@ -156,7 +177,9 @@ class MatrixLink(Link):
         floor: Array,
         gains: Sequence[Array],
         ceiling: float,
+        arithmetic: Arithmetic,
     ) -> None:
+        self.own_error = arithmetic.own_error(max(len(bias), sum(map(len, matrices))))
         self.sources, self.bias, self.ceiling = sources, bias, ceiling
         self.matrices = list(matrices)  # (source, neurons)
         self._transposed = [np.ascontiguousarray(matrix.T) for matrix in matrices]
@@ -180,7 +203,7 @@ class MatrixLink(Link):
     def pull_neurons(self, neurons: Array, signs: Array) -> list[Array]:
         return [matrix.take(neurons, axis=0) * signs[:, None] for matrix in self._transposed]
 
-    def noise(self, magnitudes: Sequence[Array]) -> tuple[Array, Array]:
+    def noise(self, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
         if not self._gains:
             both = np.broadcast_to(self._floor, (len(magnitudes[0]), len(self._floor)))
         else:

@@ -46,6 +46,11 @@ class Part(ABC):
         """Where to split a neuron's interval."""
         return 0.5 * lower + 0.5 * upper
 
+    def _is_wide(self, lower: Array, upper: Array) -> Array:
+        """A smooth function leaves its tangent by the square of the width, which rounding may outweigh."""
+        finest = max(unit(self.arithmetic.work), self.arithmetic.model_unit(self.dtype))
+        return np.asarray(upper - lower > finest**0.5 * np.maximum(-lower, upper) + finest**3)
+
     def _entries(self, lines: tuple[Array, Array, Array, Array], noise: Array, error: "Array | float") -> Array:
         lower_slope, lower_offset, upper_slope, upper_offset = lines
         steepest = np.maximum(np.abs(lower_slope), np.abs(upper_slope))
@@ -81,7 +86,7 @@ class Curved(Part):
 
     def bent(self, lower: Array, upper: Array) -> Array:
         if self.corners is None:
-            return np.asarray(upper > lower)
+            return self._is_wide(lower, upper)
         return np.asarray(((lower[..., None] < self.corners) & (upper[..., None] > self.corners)).any(axis=-1))
 
     def _error(self, lower: Array, upper: Array) -> "Array | float":
@@ -129,7 +134,7 @@ class Products(Part):
     """The first factors, then the second ones. A product's two neurons always get the same coefficient."""
 
     def bent(self, lower: Array, upper: Array) -> Array:
-        first, second = np.hsplit(upper > lower, 2)
+        first, second = np.hsplit(self._is_wide(lower, upper), 2)
         return np.hstack([first & second] * 2)
 
     def _error(self, magnitude: Array) -> Array:

@@ -23,7 +23,7 @@ from boxrl.spec.cases import Cases
 from boxrl.step import Step
 
 # Splitting inputs is tried up to this many free ones, and splitting neurons from this many.
-MOST_SPLIT_INPUTS = 40
+MOST_SPLIT_INPUTS = int(__import__("os").environ.get("MSI", 40))
 FEWEST_INPUTS_FOR_NEURONS = 7
 NEURON_PACE = Pace(8, 0.5, decay=0.8)
 CASE_PACE = Pace(20, 0.3)

@@ -8,7 +8,7 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.prove.circuit import PASSES_PER_NEURON, Circuit, Layer
-from boxrl.prove.enclosure import Enclosure
+from boxrl.prove.enclosure import Enclosure, choose_lines
 from boxrl.prove.links import ELEMENT_COST, MULTIPLY_COST, MatrixLink
 from boxrl.prove.parts import OFFSET_CHANGE, SLOPE_CHANGE
 from boxrl.prove.root import SLICE_WORK, by_intervals
@@ -84,7 +84,7 @@ def _merge(
         linear = np.where(masks[j], 0, coefficients)
         # Both lines of what remains have one slope, so the negated row would differ in its constant alone.
         width[:] += dot(np.abs(linear), np.abs(table[OFFSET_CHANGE]))
-        return enclosure.choose_lines(linear, table, owners, layer.link.bias)
+        return choose_lines(linear, table, owners, layer.link.bias)
 
     planes = enclosure.neuron_planes(k, owners, neurons, np.ones(len(neurons), enclosure.centre.dtype), choose)
     return matrices | {0: planes.slopes}, planes.constants, width
@@ -118,6 +118,6 @@ def _layer(
     noise *= 1 + 4 * (own + arithmetic.dot_error)
     peak = max(magnitude.max(), *(sizes.max() for sizes in enclosure.magnitudes.values()))
     floor, bias = np.append(noise, peak).astype(arithmetic.work), bias.astype(arithmetic.work)
-    link = MatrixLink(tuple(blocks), list(blocks.values()), bias, floor, [], arithmetic.ceiling(DOUBLE))
+    link = MatrixLink(tuple(blocks), list(blocks.values()), bias, floor, [], arithmetic.ceiling(DOUBLE), arithmetic)
     counts = ((part, int(((neurons >= span.start) & (neurons < span.stop)).sum())) for part, span in enclosure.circuit.layers[k].parts)
     return Layer(link, [part.resized(count) for part, count in counts if count])

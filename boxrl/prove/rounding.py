@@ -66,6 +66,11 @@ class Arithmetic(NamedTuple):
         dot_error = 1.01 * ((min(longest_dot, SHORT_DOT) + 8) * unit(work) + in_double)
         return Arithmetic(work, covers_model, layers, dot_error)
 
+    @property
+    def is_careful(self) -> bool:
+        """Whether the model's rounding is worth slower, tighter bounds."""
+        return self.covers_model and self.work == DOUBLE
+
     def own_error(self, roundings: int) -> float:
         """The error of taking coefficients or values through a link, relative to its magnitudes."""
         return math.expm1((roundings + self.layers + ROUNDINGS_PER_NEURON) * unit(self.work))
@@ -95,6 +100,8 @@ class Drift(NamedTuple):
     error: Array  # to first order
     open_sum: "Array | float"  # the roundings, times their unit, that a term joining now could still meet
     depth: float  # the same for the worst term so far, which bounds the higher orders
+    additions: "Array | float" = 0.0  # the same for all the roundings that feed one element together
+    products: float = 0.0  # the same for one term's own factors
 
 
 def drift(
@@ -105,8 +112,8 @@ def drift(
     arithmetic: Arithmetic,
     *,
     count_zeros: bool,
-) -> tuple[Array, Array, Array]:
-    """The magnitude and the model's error of an affine graph's output, and the peak on the way there.
+) -> tuple[Drift, Array]:
+    """The drift of an affine graph's output, higher orders included, and the peak on the way there.
 
     It holds for any order of summation, fused or not, and with constants folded into the weights:
     an offset or a second operand is charged as if it had been the first term of the sum before it.
@@ -143,9 +150,24 @@ def drift(
         error = error + (each_row(local) + node.op.uncertainty) * magnitude + lost
         depth = max(d.depth for d in inputs) + node.op.uncertainty
         depth += float(joined.max()) + count * rate if count else 0.0
-        drifts[node] = Drift(magnitude, error, joined + local, depth)
+        fan_in = count + 1 if node.op.mixes or node.size < node.inputs[0].size else 1
+        additions = fan_in * sum(d.additions for d in inputs) + local
+        products = max(d.products for d in inputs) + min(count, 2) * rate + node.op.uncertainty
+        drifts[node] = Drift(magnitude, error, joined + local, depth, additions, products)
         if count or absolute is not node.op:
             peak = np.maximum(peak, magnitude.reshape(len(peak), -1).max(axis=1, initial=0))
     result = drifts[graph.outputs[0]]
     growth = math.exp(min(max(d.depth for d in drifts.values()), 700.0))
-    return result.magnitude, result.error * growth, peak * growth
+    grown = (result.error * growth, 0.0, result.depth, result.additions * growth, result.products * growth)
+    return Drift(result.magnitude, *grown), peak * growth
+
+
+def error_by_partial_sums(result: Drift, size: Array, at_zero: Array) -> Array:
+    """A second bound on the error, up to twice as tight where terms of both signs cancel.
+
+    Any partial sum of an element's terms lies between its negative terms' total and its positive terms',
+    so it is at most half of `magnitude + size`, where `size` bounds the element itself.
+    `at_zero` is the first bound for inputs of zero, and covers underflow.
+    """
+    largest = 0.5 * (result.magnitude + size)
+    return np.asarray(np.reshape(result.additions, (-1, 1)) * largest + result.products * result.magnitude + at_zero)

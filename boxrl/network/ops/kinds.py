@@ -34,6 +34,10 @@ class Affine(Operator):
     def roundings(self, node: Node) -> int:
         """The most roundings that one term can meet on its way into one result, in any order."""
 
+    def support(self) -> "Affine":
+        """The same map with 1 for each coefficient that is not 0. Operators that mix have one."""
+        raise NotImplementedError
+
     def forward(self, *arrays: Array) -> Array:
         result = self.linear(*arrays)
         return result if self.offset is None else result + self.offset.astype(result.dtype, copy=False)
