@@ -15,6 +15,7 @@ from boxrl.network.saved import Saved, Source, read_saved
 if TYPE_CHECKING:
     from boxrl.network.graph import Graph, Node
     from boxrl.network.lowering.reader import Lowered
+    from boxrl.network.ports import Port
 
 CHUNK_ELEMENTS = 2**22  # a chunk of points holds about this many numbers, over all of the graph's nodes
 MAX_CHUNK_POINTS = 4096
@@ -202,9 +203,9 @@ class Model:
             return np.hstack([part.astype(port.dtype) for part, port in parts], dtype=np.float64)
 
     def _agreement(self, graph: "Graph | None") -> Agreement:
-        dtypes = {port.dtype for port in self.inputs + self.outputs}
-        dtypes |= {node.dtype for node in graph.nodes} if graph else {np.dtype(np.float32)}
-        epsilon = max(float(np.finfo(dtype).eps) for dtype in dtypes if dtype.kind == "f")
+        parts: Sequence[Port | Node] = (*self.inputs, *self.outputs, *(graph.nodes if graph else ()))
+        # Even a float64 model has float32 attributes.
+        epsilon = float(np.finfo(np.float16 if any(p.dtype == np.float16 for p in parts) else np.float32).eps)
         floats = np.repeat([p.dtype.kind == "f" for p in self.inputs], [p.size for p in self.inputs])
         if graph is None:
             return Agreement(self.replay, epsilon, floats, None)

@@ -1,6 +1,7 @@
 """Refusing a small file that describes an enormous tensor, before onnxruntime allocates it."""
 
 import math
+import re
 from collections.abc import Mapping
 
 from boxrl.arrays import Shape
@@ -12,11 +13,13 @@ MAX_TENSOR_ELEMENTS = 2**27  # in one tensor that the model computes
 
 # These take their result's size from a few numbers. Models without them are spared the import of onnx.
 _GROWERS = (b"ConstantOfShape", b"Expand", b"OneHot", b"Pad", b"Range", b"Resize", b"Tile", b"Upsample")
-_OP_TYPE_TAG = 0x22  # in protobuf, this and a length come before a node's operator
+# In protobuf, the byte 0x22 and a length come before a node's operator.
+_GROWING_NODE = rb"\x22(?:%s)" % b"|".join(rb"\x%02x%s" % (len(name), name) for name in _GROWERS)
+_SHAPE_NUMBERS = 1024  # a larger initializer is no shape, so inference needs only its size
 
 
 def require_modest_tensors(saved: Saved, input_shapes: Mapping[str, Shape]) -> None:
-    if not any(bytes([_OP_TYPE_TAG, len(name)]) + name in saved.data for name in _GROWERS):
+    if not re.search(_GROWING_NODE, saved.data):
         return
     from onnx.shape_inference import InferenceError, infer_shapes
 
@@ -26,6 +29,9 @@ def require_modest_tensors(saved: Saved, input_shapes: Mapping[str, Shape]) -> N
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
             if dim.dim_value <= 0:
                 dim.dim_value = wanted[axis] if axis < len(wanted) else 1
+    for tensor in proto.graph.initializer:
+        if math.prod(tensor.dims) > _SHAPE_NUMBERS:
+            tensor.ClearField("raw_data")
     try:
         graph = infer_shapes(proto).graph
     except (InferenceError, ValueError):

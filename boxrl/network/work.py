@@ -8,10 +8,12 @@ from boxrl.network.ops.convolution import Conv, ConvTranspose
 from boxrl.network.ops.layout import Reshape
 from boxrl.network.ops.products import MatMul
 
+_ROW_OVERHEAD = 16  # in numbers: kernels spend about this long on each row, however short
+
 
 def count_work(graph: Graph) -> tuple[int, int]:
     """The multiplications in its matrix products, and the numbers that it writes."""
-    written = sum(node.size for node in graph.nodes if not isinstance(node.op, Reshape))
+    written = sum(node.size + _ROW_OVERHEAD for node in graph.nodes if not isinstance(node.op, Reshape))
     return sum(map(_multiplications, graph.nodes)), written
 
 

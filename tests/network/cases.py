@@ -97,6 +97,7 @@ for op in ("Log", "Reciprocal", "Sqrt"):
     case(op, M, low=0.2)
 for op in ("Celu", "Elu", "LeakyRelu", "Selu", "ThresholdedRelu", "HardSigmoid"):
     case(op, M, alpha=0.7)
+case("HardSwish", X((2, 3), np.float64))
 case("Tan", M, low=1.7)
 case("Gelu", M, opset=20)
 case("Gelu", M, opset=20, approximate="tanh")
@@ -335,7 +336,7 @@ case("Scaler", M, offset=[1.0, 0.1, -2.0], scale=[0.3, 2.0, 1.0], domain=ML)
 case("Scaler", INTS, offset=[0.5], scale=[0.3], domain=ML)
 case("Binarizer", M, threshold=0.3, smooth=False, domain=ML)
 for norm in ("MAX", "L1", "L2"):
-    case("Normalizer", M, norm=norm, domain=ML, low=0.1 if norm == "MAX" else -2)
+    case("Normalizer", M, norm=norm, domain=ML)
 case("LinearRegressor", M, coefficients=w(6).tolist(), intercepts=[1.0, -1.0], targets=2, domain=ML)
 for transform in ("NONE", "SOFTMAX", "LOGISTIC"):
     for labels in ([4, -1, 9], [0, 1]):

@@ -10,7 +10,9 @@ import pytest
 from onnx import TensorProto, ValueInfoProto, helper
 
 from boxrl.errors import Unsupported
+from boxrl.network.lowering import tensor
 from boxrl.network.lowering.integers import Within
+from boxrl.network.lowering.reductions import MAX_PRODUCT_TERMS
 from boxrl.network.model import load_model
 from boxrl.network.ops.affine import Scale
 from tests.models import build, node
@@ -54,6 +56,12 @@ INT = {"to": TensorProto.INT64}
         (chain(("Resize", "", "s", {"mode": "cubic"})), {"s": f32([1, 1, 2, 2])}, "mode = 'cubic'"),
         (chain(("Resize", "", "s", {"mode": "linear"})), {"s": f32([1, 1, 1.1, 1.1])}, "differ"),
         (chain(("Dropout", "r", "t")), {"r": f32(0.5), "t": True}, "random"),
+        (
+            chain(("MaxPool", {"kernel_shape": [2, 2], "dilations": [2, 2], "auto_pad": "SAME_UPPER"})),
+            {},
+            "differ",
+        ),
+        (chain(("MaxPool", {"kernel_shape": [5, 5], "strides": [2, 2]})), {}, "larger than its input"),
         (chain(("Pow", "x")), {}, "constant exponent"),
         (chain(("Conv", "x")), {}, "Conv 'y': .*depends on the input"),
         (
@@ -97,6 +105,14 @@ def test_an_opset_that_is_too_old():
         _ = load_model(build(chain(("Relu",)), IMAGE, opset=6)).graph
 
 
+def test_limits_on_what_is_lowered(monkeypatch):
+    with pytest.raises(Unsupported, match="terms"):
+        _ = load_model(build(chain(("ReduceProd",)), {"x": (MAX_PRODUCT_TERMS + 1,)})).graph
+    monkeypatch.setattr(tensor, "MAX_TENSOR_ELEMENTS", 100)
+    with pytest.raises(Unsupported, match=r"Add 'y': .*256 elements"):
+        _ = load_model(build(chain(("Add", "c")), IMAGE, weights={"c": w(16, 1, 1)})).graph
+
+
 def test_unused_nodes_and_the_order_of_nodes_do_not_matter():
     assert_reads(build([node("Sinh", ["x"], ["unused"]), *chain(("Tanh",), ("Neg",))[::-1]], IMAGE))
 
@@ -135,7 +151,6 @@ def test_a_branch_sees_the_tensors_around_it():
         ("Div", 1, 3, False),
         ("Add", 1e30, 1, False),
         ("Sub", 1, 1e-9, False),
-        ("Mul", 1e-30, 1e-30, False),
     ],
 )
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -152,10 +167,10 @@ def test_a_folded_constant_covers_the_real_value_and_the_models(op, a, b, exact,
         assert abs(value - held) <= Fraction(scale.uncertainty) * abs(held)
 
 
-def test_a_constant_that_cancels_or_overflows_has_no_bound():
+def test_a_constant_that_cancels_or_leaves_the_types_range_has_no_bound():
     cancelling = [node("Div", ["a", "b"], ["q"]), node("Sub", ["q", "q"], ["c"])]
-    for nodes in (cancelling, [node("Mul", ["a", "a"], ["c"])]):
-        weights = {"a": f32(1e30), "b": f32(1.1)}
+    for nodes in (cancelling, [node("Mul", ["a", "a"], ["c"])], [node("Mul", ["tiny", "tiny"], ["c"])]):
+        weights = {"a": f32(1e30), "b": f32(1.1), "tiny": f32(1e-30)}
         assert (
             uncertainty(load_model(build([*nodes, *chain(("Add", "c"))], IMAGE, weights=weights))) == math.inf
         )

@@ -1,5 +1,8 @@
 """Every operator of the registry against onnxruntime, and its gradient against finite differences."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -29,6 +32,11 @@ def traced(graph, points):
 
 def test_every_registered_operator_has_a_case():
     assert {name for rules in DOMAINS.values() for name in rules} == {case.op for case in CASES}
+
+
+def test_the_manual_lists_every_registered_operator():
+    words = set(re.findall(r"\w+", (Path(__file__).parents[2] / "docs" / "models.md").read_text("utf-8")))
+    assert {name for rules in DOMAINS.values() for name in rules} <= words
 
 
 @each_case

@@ -15,9 +15,9 @@ _SLACK = 1 + 2.0**-20  # covers the rounding of the bounds themselves
 
 
 def relative_error(value: Array, error: "Array | float", dtype: DType) -> float:
-    """The largest ratio of `error` to `value`. It is infinite where the model's type may overflow."""
+    """The largest ratio of `error` to `value`. Infinite where a sign is in doubt, or on overflow."""
     size = np.abs(value.astype(np.float64))
-    ratios = np.where(size + error <= np.finfo(dtype).max, error / size, math.inf)
+    ratios = np.where((2 * error < size) & (size + error <= np.finfo(dtype).max), error / size, math.inf)
     return float(np.where(error == 0, 0, ratios).max(initial=0)) * _SLACK
 
 

@@ -45,6 +45,8 @@ def _sliding(call: Call, kernel: Sequence[int]) -> Windows:
     windows, mode = _windows(call, kernel)
     if not mode.startswith("SAME"):
         return windows
+    if max(windows.dilations) > 1:
+        raise Unsupported("onnxruntime and ONNX differ on automatic padding with dilations")
     axes = zip(call[0].shape[2:], windows.spans, windows.strides, strict=True)
     totals = [(size - 1) // stride * stride + span - size for size, span, stride in axes]
     # A total of -1, common with a stride of 2, pads nothing however it is shared.
@@ -99,6 +101,8 @@ def _pool_windows(call: Call) -> tuple[Windows, Windows]:
 
 def _cell_counts(image: Shape, pooled: Shape, windows: Windows, counted_pads: Shape) -> Array:
     """How many cells of each window lie in the image or in `counted_pads` around it."""
+    if min(pooled) < 1:
+        raise Unsupported("its window is larger than its input")
     rank, lines = len(image), []
     for axis, count in enumerate(pooled):
         starts = np.arange(count) * windows.strides[axis] - windows.pads[axis]
