@@ -18,11 +18,13 @@ Answer = Literal["sat", "unsat", "unknown"]
 
 IMPORT_WORK = 50_000.0  # z3 takes about this many microseconds to import and start
 # z3's own count of its steps. Unlike a time limit, it gives the same answer on every run.
-RESOURCE_LIMIT = 2_000_000
+EFFORT = 2_000_000
 MOST_MILLISECONDS = 2**31
 
 
-def boundary_check(formula: Formula, lower: Array, upper: Array, deadline: Deadline) -> Answer:
+def boundary_check(
+    formula: Formula, lower: Array, upper: Array, deadline: Deadline, effort: int = EFFORT
+) -> Answer:
     """Whether z3 can satisfy the formula with `lower <= outputs <= upper`. An infinite limit is left out."""
     import z3
 
@@ -41,7 +43,7 @@ def boundary_check(formula: Formula, lower: Array, upper: Array, deadline: Deadl
                 solver.add(name >= rational(least, context))
             if math.isfinite(most):
                 solver.add(name <= rational(most, context))
-    solver.set(rlimit=RESOURCE_LIMIT, timeout=int(min(1000 * deadline.remaining + 1, MOST_MILLISECONDS)))
+    solver.set(rlimit=effort, timeout=int(min(1000 * deadline.remaining + 1, MOST_MILLISECONDS)))
     answer = solver.check()
     return "sat" if answer == z3.sat else "unsat" if answer == z3.unsat else "unknown"
 
@@ -67,12 +69,10 @@ def _bounding_only(formula: Formula, inputs: Array, deadline: Deadline) -> Formu
         if isinstance(node, Comparison):
             return node
         if isinstance(node, Bounds):
-            kept = np.flatnonzero(np.isin(node.positions, inputs))
-            exact = node.exact_values() if len(kept) else ()
-            columns = (
-                column[kept] for column in (node.positions, node.is_upper, node.is_strict, node.values)
-            )
-            return Bounds(*columns, lambda: [exact[at] for at in kept])  # type: ignore[call-arg]
+            kept = np.flatnonzero(np.isin(node.positions, inputs)).tolist()
+            exact = node.exact_values() if kept else ()
+            positions, is_upper, is_strict, values = (column[kept] for column in node[:4])
+            return Bounds(positions, is_upper, is_strict, values, lambda: [exact[at] for at in kept])
         return type(node)(tuple((yield from each(node.parts))))
 
     return walk(formula, visit)

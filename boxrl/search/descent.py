@@ -21,7 +21,7 @@ Anneal = Callable[[float], None] | None
 
 
 def descend(trials: Trials, starts: Starts, slopes: Slopes, anneal: Anneal = None) -> Iterator[None]:
-    """Lifetimes run 1, 3, 1, 9, 1, 3, 1, 27 times the shortest: any need is met at a small multiple of its cost."""
+    """Lives last 1, 3, 1, 9, 1, 3, 1, 27... times the shortest, as the length that is needed is unknown."""
     for generation in count(1):
         life = min(SHORTEST_LIFE * 3 ** ((generation & -generation).bit_length() - 1), LONGEST_LIFE)
         size = trials.affordable(min(FIRST_WORK * generation**0.5, MOST_WORK), slopes.passes)
@@ -60,7 +60,7 @@ def _generation(
         heading += uphill
         power *= MEMORY
         power += np.square(uphill, out=uphill)
-        # Adam's rule: a coordinate whose slope keeps its sign takes the whole stride, and one on a ridge little.
+        # Adam's rule: an input whose slope keeps its sign takes the whole stride, one on a ridge little.
         unbias = (1 - MOMENTUM) / (1 - MOMENTUM**age) * ((1 - MEMORY**age) / (1 - MEMORY)) ** 0.5
         move = heading / np.sqrt(power + 1e-12)
         move *= strides * unbias

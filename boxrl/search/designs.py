@@ -18,6 +18,7 @@ MDU_DIMENSIONS = 256
 SOBOL_DIMENSIONS = 21201  # the most that SciPy has direction numbers for
 LHSMDU_BLOCK = 20  # the package is cubic in the points and cannot be interrupted
 LHSMDU_DIMENSIONS = 64
+GOLDEN = 0.6180339887498949  # its multiples, modulo 1, are evenly spread however many there are
 
 _global_generator = threading.Lock()
 
@@ -35,7 +36,7 @@ def design(
 def latin(points: Array, rng: np.random.Generator) -> Array:
     """Move points to one in each stratum of each dimension, keeping their order along it."""
     ranks = points.argsort(axis=0).argsort(axis=0)
-    return (ranks + rng.random(points.shape)) / len(points)  # type: ignore[no-any-return]
+    return (ranks + rng.random(points.shape)) / len(points)
 
 
 def mdu(count: int, dimensions: int, rng: np.random.Generator, deadline: Deadline) -> Array:
@@ -110,13 +111,15 @@ def _packaged_mdu(count: int, dimensions: int, rng: np.random.Generator, deadlin
 def faces(count: int, dimensions: int, rng: np.random.Generator) -> Array:
     """Random points, each with its own share of coordinates on a limit, from none to all.
 
-    A piecewise-linear function has its extrema on faces of every dimension, which uniform samples never touch.
+    Extrema often lie on the box's faces, of any dimension, which uniform samples never touch.
     """
     reach = 1 / np.clip(1.3 * rng.random((count, 1), np.float32) - 0.15, 1e-6, 1)
     unit = rng.random((count, dimensions), np.float32)
     unit -= 0.5
     unit *= reach
     unit += 0.5
+    if count >= 8:  # Networks and properties that people write turn on round numbers.
+        unit[7::8] = np.rint(8 * unit[7::8]) / 8
     return np.clip(unit, 0, 1, out=unit)
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from boxrl.arrays import Array, DType
+from boxrl.search.designs import GOLDEN
 from boxrl.search.region import Region
 from boxrl.search.trials import Trials
 
 BATCH_WORK = 4000.0
 MOST_DIMENSIONS = 32
 MOST_POINTS = 2**31
-GOLDEN = 0.6180339887498949
 
 
 class Lattice:
@@ -57,7 +57,7 @@ def _ordinals(values: Array, dtype: DType) -> Array:
 
 
 def enumerate_lattice(trials: Trials, lattice: Lattice) -> Iterator[None]:
-    """Visit each point, in an order that is spread out at every moment. Repeat only while hits are left over."""
+    """Visit each point, in a well-spread order. Go round again only if hits may be left over."""
     size, offered = int(lattice.size), -1
     stride = next(step for step in range(int(GOLDEN * size) + 1, 2 * size + 2) if math.gcd(step, size) == 1)
     while offered < trials.candidates.offered:

@@ -12,7 +12,7 @@ MOST_TIE_COEFFICIENTS = 4_000_000
 
 
 class Objective:
-    """A row's excess is its left side less its limit. A case's margin is the largest excess among its rows."""
+    """A row's excess is its left side less its limit. A case's margin is its rows' largest excess."""
 
     def __init__(self, cases: Cases) -> None:
         self.cases = cases
@@ -24,7 +24,7 @@ class Objective:
         self._output_terms, _, self._outputs = table[table[:, 1] == 1].T
         self._input_terms, _, self._inputs = table[table[:, 1] == 0].T
         self._products = [(number, term) for number, term in enumerate(cases.terms) if len(term) != 1]
-        self.is_linear = not self._products
+        self.names_inputs = any(not factor.is_output for term in cases.terms for factor in term)
         on_outputs = np.array([any(factor.is_output for factor in term) for term in cases.terms], bool)
         # Side constraints: the rows that say nothing of outputs.
         self.is_side: Array = ~(cases.rows[:, on_outputs] != 0).any(axis=1)
@@ -66,7 +66,7 @@ class Objective:
             self.limits = np.where(self.is_tie, self.limits + 1e-13 * sizes, self.limits)
 
     def terms(self, x: Array, y: Array) -> Array:
-        """(T, N), for N whole inputs and their outputs. Points come last, so that reductions run along rows."""
+        """(T, N), for N whole inputs and their outputs. With points last, reductions are fast."""
         values = np.empty((len(self.cases.terms), len(x)))
         values[self._output_terms] = y.T[self._outputs]
         values[self._input_terms] = x.T[self._inputs]
@@ -90,19 +90,19 @@ class Objective:
 
     def margins(self, excess: Array) -> Array:
         """(C, N)."""
-        return excess[self.members].max(axis=1)  # type: ignore[no-any-return]
+        return np.asarray(excess[self.members].max(axis=1))
 
     def rounding(self, x: Array, y: Array, resolution: float) -> Array:
         """(R, N): about how much an excess can differ between two ways of running the model."""
         sizes = np.abs(self.cases.rows) @ np.abs(self.terms(x, y))
-        return sizes * np.where(self.is_side, 1e-15, 16 * resolution)[:, None]  # type: ignore[no-any-return]
+        return np.asarray(sizes * np.where(self.is_side, 1e-15, 16 * resolution)[:, None])
 
     def slopes(self, weights: Array, x: Array, y: Array) -> tuple[Array, Array | None]:
-        """The derivatives of (N, R) weighted sums of rows by the outputs and, if they appear, by the inputs."""
+        """The derivatives of (N, R) weighted sums of rows: by outputs, and by inputs if any appear."""
         by_term = weights @ self.cases.rows
         by_y = np.zeros(y.shape)
         by_y[:, self._outputs] = by_term[:, self._output_terms]
-        if self.is_linear and not len(self._inputs):
+        if not self.names_inputs and not self._products:
             return by_y, None
         by_x = np.zeros(x.shape)
         by_x[:, self._inputs] = by_term[:, self._input_terms]

@@ -9,6 +9,10 @@ from boxrl.search.trials import Trials
 CHECKED_GOALS = 8
 CHECK_WORK = 3000.0  # of z3, on one case
 FIRST_CHECK = 6 * boundary.IMPORT_WORK
+MOST_CHECKED_NUMBERS = 5000  # terms and bounds in a case that z3 is to read
+CHECK_EFFORT = 50_000
+LEAST_PROMISE = 0.02
+TRUSTED_HITS = 200
 NEAR = 0.05  # of the way from a typical sample to a hit
 
 
@@ -16,7 +20,8 @@ class Outlook:
     def __init__(self, trials: Trials, typical: Array) -> None:
         self._trials, self._typical = trials, typical
         self._history = [(trials.work, trials.scores.copy())]  # one entry for each doubling of work
-        self._next_check = FIRST_CHECK
+        size = len(trials.objective.cases.terms) + trials.objective.names_inputs * trials.region.inputs
+        self._next_check = FIRST_CHECK if size <= MOST_CHECKED_NUMBERS else np.inf
         self.promise = 0.5
 
     def update(self) -> None:
@@ -34,12 +39,15 @@ class Outlook:
         nearness = np.where(covered > 0, NEAR / (NEAR + gap / covered), 0.3)
         pace = np.nan_to_num(lately / (lately + gap), nan=0.3)
         hope = np.maximum(0.6 * nearness, pace) * np.where(trials.out_of_range[goals], 0.5, 1)
-        self.promise = 1.0 if not gap.all() else float(np.clip(np.nan_to_num(hope).max(), 0.02, 1))
+        self.promise = float(np.clip(np.nan_to_num(hope).max(initial=0), LEAST_PROMISE, 1))
+        if not gap.all():  # There are hits, but the gate may be refusing them all.
+            self.promise = max(1 - trials.candidates.offered / TRUSTED_HITS, 0.3)
 
     def _check_boundaries(self) -> None:
         trials = self._trials
         for goal in trials.leaders(CHECKED_GOALS).tolist():
             case = trials.objective.cases.exact(*divmod(goal, trials.case_count))
-            answer = boundary.boundary_check(case, *trials.output_range, trials.deadline)
+            lower, upper = trials.output_range
+            answer = boundary.boundary_check(case, lower, upper, trials.deadline, CHECK_EFFORT)
             trials.out_of_range[goal] = answer == "unsat"
             trials.work += CHECK_WORK

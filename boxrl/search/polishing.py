@@ -43,12 +43,12 @@ def _score_and_gradient(trials: Trials, slopes: Slopes, goal: int, point: Array)
 
 
 def _worst_row(own: Array) -> Array:
-    return np.arange(len(own))[:, None] == own.argmax(axis=0)  # type: ignore[no-any-return]
+    return np.asarray(np.arange(len(own))[:, None] == own.argmax(axis=0))
 
 
 def can_program(trials: Trials) -> bool:
     rows = trials.objective.members.shape[1]
-    return rows * trials.region.size <= MOST_COEFFICIENTS and rows <= trials.capacity
+    return bool(rows * trials.region.size <= MOST_COEFFICIENTS and rows <= trials.capacity)
 
 
 def polish_linearly(trials: Trials, starts: Starts, slopes: Slopes) -> Iterator[None]:
@@ -59,8 +59,11 @@ def polish_linearly(trials: Trials, starts: Starts, slopes: Slopes) -> Iterator[
     regions = _linear_regions(trials)
     while True:
         if (goal := starts.unseen_leader(LEADERS)) is not None:
-            yield from _walk(trials, slopes, regions, goal)
+            yield from _walk(trials, slopes, regions, goal, trials.best_points(np.array([goal])))
             starts.mark_seen(goal)
+        elif trials.objective.members.shape[1] > 1:  # Several rows at once are where descents are slowest.
+            goals, points, _ = starts.draw(1)
+            yield from _walk(trials, slopes, regions, int(goals[0]), points)
         yield
 
 
@@ -75,12 +78,14 @@ def _linear_regions(trials: Trials) -> LinearRegions | None:
     return regions if size * regions.elements <= 2 * BATCH_NUMBERS else None
 
 
-def _walk(trials: Trials, slopes: Slopes, regions: LinearRegions | None, goal: int) -> Iterator[None]:
+def _walk(
+    trials: Trials, slopes: Slopes, regions: LinearRegions | None, goal: int, point: Array
+) -> Iterator[None]:
     region, objective = trials.region, trials.objective
     rows = objective.members[goal % trials.case_count]
     goals, box = np.full(len(rows), goal), np.array([goal // trials.case_count])
     equalities = objective.opposites(box[0], rows) >= 0
-    point, radius, failures = trials.best_points(goals[:1]), 0.25, 0
+    radius, failures = 0.25, 0
     for number in range(PROGRAMS):
         own, jacobian = trials.differentiate(slopes, goals, np.repeat(point, len(rows), 0), _each_row)
         span = np.maximum(region.span(box, point), 1e-30).astype(np.float64)
@@ -139,7 +144,7 @@ def _solve(
     room = np.concatenate([-excess / scale, walls[1] / unit])
     if not np.isfinite(matrix.sum() + room.sum()):
         return None
-    solver = highspy.Highs()
+    solver = highspy.Highs()  # type: ignore[no-untyped-call]
     solver.setOptionValue("output_flag", False)
     solver.setOptionValue("presolve", "off")
     solver.setOptionValue("simplex_iteration_limit", 1000)

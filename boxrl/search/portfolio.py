@@ -16,7 +16,8 @@ from boxrl.spec.cases import Cases
 from boxrl.step import Step
 
 if TYPE_CHECKING:
-    from boxrl.search.methods import Methods
+    from boxrl.search.outlook import Outlook
+    from boxrl.search.turns import Turns
 
 # Microseconds. Reading the graph costs about 50,000, so some replays are worth trying first.
 OPENING_WORK = 1000.0
@@ -24,6 +25,8 @@ SWEEP_WORK = 3000.0
 LONGEST_OPENING = 12_000.0  # while each batch closes a good part of the gap
 SURVEY_WORK = 1500.0
 FOLLOWING_WORK = 8000.0  # between two uses of a prover's suggestions, which must not starve the methods
+HEAVY_WORK = 10_000.0  # for one point, past which random samples are not worth a gradient's time
+THREADED_COST = 200.0  # for one point, below which waking threads costs more than they give
 KEPT_LEADERS = 4
 
 
@@ -44,23 +47,22 @@ class Search:
         self._sampling = Sampling(self._trials, sampler)
         self._starts = starts
         self._suggested: tuple[Array, Array, Array, Array] | None = None
-        self._methods: Methods | None = None
+        self._turns: Turns | None = None
+        self._outlook: Outlook | None = None
         self._steps, self._next_following = 0, 0.0
 
     def step(self, threads: int = 1) -> Step:
         """One slice of work. It may raise OutOfTime."""
         trials = self._trials
-        trials.threads, before, name = threads, trials.work, "sampling"
-        if not trials.open.any():
-            return Step(name, 1.0)
+        if self.exhausted:
+            return Step("sampling", 1.0)
+        trials.threads, before = threads if trials.runner.cost > THREADED_COST else 1, trials.work
         self._steps += 1
         with np.errstate(all="ignore"):
             if self._steps == 1:
                 name = self._open()
             elif self._steps == 2:
-                trials.runner = fastest_runner(trials.runner.model, trials.objective.only_compares)
-                self._try_starts(SURVEY_WORK)
-                self._sampling.survey(max(trials.affordable(SURVEY_WORK), 2))
+                name = self._survey()
             else:
                 name = self._take_turn()
             return Step(name, trials.work - before, trials.candidates.take())
@@ -85,9 +87,8 @@ class Search:
         trials = self._trials
         if trials.closest is None:
             return None
-        goals = trials.leaders(KEPT_LEADERS)
         with np.errstate(all="ignore"):
-            best = trials.region.expand(goals // trials.case_count, trials.best_points(goals))
+            best = trials.best_inputs(KEPT_LEADERS)
         return np.vstack([trials.closest[0], best, self._sampling.extrema])
 
     @property
@@ -100,14 +101,17 @@ class Search:
         """From 0 to 1, how likely more search is to pay."""
         if self.exhausted:
             return 0.0
-        return self._methods.outlook.promise if self._methods else 0.5
+        return self._outlook.promise if self._outlook else 0.5
 
     @property
     def exhausted(self) -> bool:
         trials = self._trials
-        if not trials.region.size and self._steps and np.count_nonzero(trials.region.usable) == 1:
-            return True
-        return not trials.open.any() or bool(self._methods and self._methods.exhausted)
+        is_one_point = not trials.region.size and np.count_nonzero(trials.region.usable) == 1
+        return (
+            (is_one_point and self._steps > 0)
+            or not trials.open.any()
+            or bool(self._turns and not self._turns.methods)
+        )
 
     def _open(self) -> str:
         trials, waiting = self._trials, self._trials.candidates
@@ -135,14 +139,36 @@ class Search:
             self._trials.evaluate(*self._trials.region.locate(self._starts[:count]))
             self._starts = self._starts[count:]
 
-    def _take_turn(self) -> str:
-        if self._methods is None:
-            from boxrl.search.methods import Methods
-
-            self._methods = Methods(self._trials, self._sampling)
+    def _survey(self) -> str:
+        trials = self._trials
+        trials.runner = fastest_runner(
+            trials.runner.model, trials.objective.only_compares, trials.best_inputs(1)
+        )
+        if trials.point_work > HEAVY_WORK and trials.region.size and not trials.runner.finish:
+            self._sampling.typical = trials.scores.reshape(-1, trials.case_count).min(axis=0)
+            return self._take_turn()
         self._try_starts(SURVEY_WORK)
-        if self._suggested and self._trials.work >= self._next_following:
-            self._next_following = self._trials.work + FOLLOWING_WORK
-            self._methods.follow(*self._suggested)
-            self._suggested = None
-        return "sampling" if self._trials.candidates.waiting else self._methods.take_turn()
+        self._sampling.survey(max(trials.affordable(SURVEY_WORK), 2))
+        return "sampling"
+
+    def _take_turn(self) -> str:
+        # The opening alone settles most problems, so it does not pay for these imports.
+        from boxrl.search.methods import choose_methods
+        from boxrl.search.outlook import Outlook
+        from boxrl.search.starts import sample_leads
+        from boxrl.search.turns import Turns
+
+        trials = self._trials
+        if self._turns is None or self._outlook is None:
+            self._outlook = Outlook(trials, self._sampling.typical)
+            self._turns = Turns(trials, choose_methods(trials, self._sampling))
+        self._try_starts(SURVEY_WORK)
+        if self._suggested and trials.region.size and trials.work >= self._next_following:
+            leads, self._suggested = sample_leads(trials, *self._suggested), None
+            self._next_following = trials.work + max(FOLLOWING_WORK, 10 * trials.point_work)
+            for method in self._turns.methods:
+                if method.follower:
+                    method.follower.leads = leads
+        name = "sampling" if trials.candidates.waiting else self._turns.take()
+        self._outlook.update()
+        return name

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from boxrl.search.ties import Ties
 
 # A side longer than this is searched by orders of magnitude, as if it had no end.
-ENDLESS = 1e12
+ENDLESS = 1e9
 
 
 def type_range(dtype: DType) -> tuple[float, float]:
@@ -34,8 +34,9 @@ class Region:
         self.dtype: DType = np.dtype(np.float32 if narrow else np.float64)
         self.resolution = max((float(np.finfo(t).eps) for t in types if t.kind == "f"), default=2.0**-23)
         least, most = np.repeat([type_range(dtype) for dtype in types], sizes, axis=0).T
+        endless = upper / 2 > lower / 2 + ENDLESS / 2
         lower, upper = np.maximum(lower, least), np.minimum(upper, most)
-        self.usable: Array = (lower <= upper).all(axis=1)
+        self.usable: Array = np.asarray((lower <= upper).all(axis=1))
         lower, upper = (np.where(self.usable[:, None], side, 0.0) for side in (lower, upper))
         self.inputs: int = lower.shape[1]
         self.free = np.flatnonzero((lower < upper).any(axis=0))
@@ -43,7 +44,7 @@ class Region:
         self._pinned = lower.astype(self.dtype)
         self.lower, self.upper = self._pinned[:, self.free], upper[:, self.free].astype(self.dtype)
         width = (upper - lower)[:, self.free]
-        self._endless = width > ENDLESS
+        self._endless = endless[:, self.free]
         self._has_endless = bool(self._endless.any())
         self.width: Array = np.minimum(width, ENDLESS).astype(self.dtype)
         owner = np.repeat(np.arange(len(types)), sizes)[self.free]
@@ -80,15 +81,18 @@ class Region:
         points = lower * (1 - unit) + upper * unit
         if self._has_endless:
             signed = np.where(lower >= 0, unit, np.where(upper <= 0, unit - 1, 2 * unit - 1))
-            stretched = np.clip(0, lower, upper) + np.sinh(signed / (1 - np.abs(signed)))
-            points = np.where(_rows(self._endless, boxes), stretched, points)
+            # Each point has one order of magnitude, mostly small, from the low digits of its coordinates.
+            digits = (unit @ np.sqrt(np.arange(unit.shape[1]) + 1e6 / 3) % 1)[:, None]
+            nearest = np.clip(0, lower, upper)
+            scale = np.exp(np.minimum(1.5 * digits / (1 - digits) - 3, 600)) * np.maximum(np.abs(nearest), 1)
+            points = np.where(_rows(self._endless, boxes), nearest + np.sinh(3 * signed) * scale, points)
         return self.snap(boxes, points)
 
     def clip(self, boxes: Array, points: Array) -> Array:
         """Move points into their boxes. A NaN goes to the lower limit."""
         lower, upper = self.limits(boxes)
         inside: Array = np.fmax(points.astype(self.dtype, copy=False), lower)
-        return np.minimum(inside, upper, out=inside)  # type: ignore[no-any-return]
+        return np.minimum(inside, upper, out=inside)
 
     def snap(self, boxes: Array, points: Array) -> Array:
         """Nearby points of the region."""

@@ -10,8 +10,8 @@ from boxrl.search.trials import Trials
 
 ROUND_WORK = 600.0
 MOVE_WORK = 200.0
-CHILDREN = 24
-PATIENCE = 5  # rounds without real gain, before a walker starts afresh
+CHILDREN = 32
+PATIENCE = 4  # rounds without real gain, before a walker starts afresh
 
 
 def resample(trials: Trials, starts: Starts) -> Iterator[None]:
@@ -34,7 +34,7 @@ def resample(trials: Trials, starts: Starts) -> Iterator[None]:
         best = results.reshape(size, children).argmin(axis=1)
         cloud, results = cloud[best + children * each], results[best + children * each]
         better = results < scores
-        idle = np.where(results < 0.98 * scores, 0, idle + 1)
+        idle = np.where(results < 0.97 * scores, 0, idle + 1)
         # On a plateau, keep moving and keep the radius.
         level = np.where(results == scores, radii, radii / 4)
         radii = np.minimum(
@@ -48,7 +48,7 @@ def resample(trials: Trials, starts: Starts) -> Iterator[None]:
 
 
 def _moves(trials: Trials, goals: Array, points: Array, scales: Array, drift: Array) -> Array:
-    """(walkers, children, free). Each child moves its own share of the inputs, so that it can stay on a face."""
+    """(walkers, children, free). A child moves only some inputs, so that it can stay on a face."""
     region, rng = trials.region, trials.rng
     shape = (*scales.shape, region.size)
     shares = 1.3 * (1.3 * region.size) ** -(rng.random((*scales.shape, 1), np.float32) ** 2)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # The most numbers that a batch may hold over all of a graph's nodes.
 GRAPH_NUMBERS = 24_000_000
+AGREEMENT = 0.01  # between outputs that lie within -1 and 1
 
 
 class Singly:
@@ -53,9 +54,9 @@ class Batched(Singly):
 
 
 class Headless(Batched):
-    """Gives a classifier's logits. For rows that only compare outputs they serve as well, and never saturate."""
+    """Gives a classifier's logits, which never saturate. They serve rows that only compare outputs."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, probe: Array) -> None:
         from boxrl.search.head import apply_head, find_head, without_head
 
         head = find_head(model.graph)
@@ -64,6 +65,8 @@ class Headless(Batched):
         super().__init__(model)
         self._graph = compiled(model, "headless", lambda: without_head(model.graph, head))
         self.finish = lambda logits: apply_head(head, logits)
+        if not np.allclose(self.finish(self.run(probe, 1)), model.replay(probe[0]), atol=AGREEMENT):
+            raise Unsupported("the logits do not give the model's outputs")
 
     def run(self, x: Array, threads: int) -> Array:
         from boxrl.network.emit import Program
@@ -75,8 +78,9 @@ class Headless(Batched):
         return self._graph
 
 
-def fastest_runner(model: Model, only_compares: bool) -> Batched:
+def fastest_runner(model: Model, only_compares: bool, probe: Array) -> Batched:
+    """`probe` holds one whole input, at which a shortcut is checked."""
     try:
-        return Headless(model) if only_compares else Batched(model)
+        return Headless(model, probe) if only_compares else Batched(model)
     except Unsupported:
         return Batched(model)

@@ -28,7 +28,7 @@ class Sampling:
         self._trials.evaluate(boxes, self._trials.region.place(boxes, np.full((len(boxes), 1), 0.5)))
 
     def survey(self, count: int) -> None:
-        """An even design, corners, faces and the best points so far, by which the rows' spreads are measured."""
+        """Try an even design, corners, faces and the best points so far, and measure the rows' spreads."""
         trials, region = self._trials, self._trials.region
         even = design(self._sampler, min(count // 4, MOST_DESIGNED), region.size, trials.rng, trials.deadline)
         ends = corners(count // 3, region.size, trials.rng)

@@ -91,7 +91,7 @@ class Surrogate:
         trials.work += PROBES * trials.point_work
         widths = {}
         for node, z in zip(firsts, probe.run(region.expand(boxes, points)), strict=True):
-            # Few probes measure one neuron badly, so its layer has a say. A layer that never moved has only its size.
+            # Few probes measure a neuron badly, so its layer has a say: by its size, if it never moved.
             variance = np.nan_to_num(z.var(axis=0))
             widths[node] = np.sqrt(variance + (variance.mean() / 2 or np.square(z).mean() / 4) + 1e-30)
         return widths

@@ -1,4 +1,4 @@
-"""A search without gradients for any number of inputs: move blocks of inputs singly, then the best together."""
+"""A search for many inputs and no gradient: move blocks of inputs singly, then the best together."""
 
 from collections.abc import Generator, Iterator
 
@@ -21,7 +21,7 @@ def sweep(trials: Trials, starts: Starts) -> Iterator[None]:
 
 
 class Sweeper:
-    """Blocks are runs of neighbouring inputs. They start long, when one query gains most, and end as single inputs."""
+    """Blocks are runs of neighbouring inputs. They start long, so that one query gains much, and halve."""
 
     def __init__(self, trials: Trials, goal: int, point: Array) -> None:
         self._trials, self._goal, self._point = trials, goal, point
@@ -31,7 +31,7 @@ class Sweeper:
 
     def run(self) -> Iterator[None]:
         self._try(self._point[None])
-        length, stride = -(-len(self._point) // self._batch), 1.0
+        length, stride = -(-len(self._point) // self._batch), 1.01
         while stride > SHORTEST_STRIDE and self._score > 0:
             before = self._score
             yield from self._pass(length, stride)

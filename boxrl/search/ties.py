@@ -28,10 +28,9 @@ class Ties:
         self._matrix, self._targets = reduced[:, : len(self._columns)], reduced[:, len(self._columns) :].T
         self._inverse = np.linalg.solve(self._matrix @ self._matrix.T, self._matrix)
         self._multiples = np.array([_denominator(column) for column in self._matrix.T])
-        self._copies_only = (
-            np.count_nonzero(self._matrix) == np.count_nonzero(np.abs(self._matrix) == 1) <= 2 * len(reduced)
-            and not self._targets.any()
-        )
+        # Where each pivot just copies another input, nothing need be rounded.
+        is_unit = np.isin(self._matrix, (-1, 0, 1)).all() and (np.abs(self._matrix).sum(axis=1) <= 2).all()
+        self._copies_only = is_unit and not self._targets.any()
 
     def along(self, directions: Array) -> Array:
         """The part of each direction that keeps the equalities."""

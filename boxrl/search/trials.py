@@ -18,13 +18,14 @@ from boxrl.spec.cases import Cases
 BATCH_NUMBERS = 4_000_000
 KEPT_NUMBERS = 16_000_000
 CALL_WORK = 100.0  # NumPy's and onnxruntime's overhead on one batch, in microseconds
+UNINTERRUPTED_WORK = 50_000.0  # between two looks at the deadline
 COORDINATE_WORK = 0.008  # to draw, move and clip one free input
 SPARE = 0.1  # a row pulls until it is met by this share of what its case's worst row misses by
 
 
 def _broken_rows(own: Array) -> Array:
     worst = own.max(axis=0)
-    return np.where(worst > 0, np.maximum(own / worst + SPARE, 0), own == worst)
+    return np.asarray(np.where(worst > 0, np.maximum(own / worst + SPARE, 0), own == worst))
 
 
 class Trials:
@@ -69,6 +70,11 @@ class Trials:
     def point_work(self) -> float:
         return self.runner.cost + self._overhead
 
+    @property
+    def gap(self) -> float:
+        """The least score of an open goal."""
+        return float(self.scores.min(where=self.open, initial=np.inf))
+
     def affordable(self, work: float, passes: float = 1) -> int:
         """How many points a batch may hold, if it is to take about this much work."""
         return min(max(int(work * self.threads / (passes * self.point_work)), 1), self.capacity)
@@ -77,19 +83,18 @@ class Trials:
         """Whole inputs and the runner's outputs, not yet recorded."""
         x = self.region.expand(boxes, points)
         self.work += CALL_WORK + len(x) * self.point_work
-        size = self.capacity
-        if len(x) <= size:
-            return x, self.runner.run(x, self.threads)
-        return x, np.concatenate(
-            [self.runner.run(x[at : at + size], self.threads) for at in range(0, len(x), size)]
-        )
+        size, parts = self.affordable(UNINTERRUPTED_WORK), []
+        for start in range(0, len(x), size):
+            self.deadline.check()
+            parts.append(self.runner.run(x[start : start + size], self.threads))
+        return x, np.concatenate(parts)
 
     def evaluate(self, boxes: Array, points: Array) -> Array:
         """Run and record points of the region, and return their (R, N) weighted excesses."""
         return self.record(boxes, points, *self.run(boxes, points))
 
     def score(self, goals: Array, points: Array) -> tuple[Array, Array]:
-        """Snap points into the region, run and record them. Returns them, and each one's score for its goal."""
+        """Snap, run and record points. Returns the snapped points, and each one's score for its goal."""
         boxes = goals // self.case_count
         points = self.region.snap(boxes, points)
         return points, self.own(self.evaluate(boxes, points), goals).max(axis=0)
@@ -97,7 +102,7 @@ class Trials:
     def differentiate(
         self, slopes: Slopes, goals: Array, points: Array, blend: Callable[[Array], Array] = _broken_rows
     ) -> tuple[Array, Array]:
-        """Run and record points of the region. Returns their `own` rows, and the gradient of a blend of those.
+        """Run and record snapped points. Returns their `own` rows, and the gradient of a blend of those.
 
         `blend` maps the (K, N) own rows to their (K, N) shares.
         """
@@ -165,7 +170,7 @@ class Trials:
         np.fmax(self.output_range[1], np.fmax.reduce(y), out=self.output_range[1])
 
     def calibrate(self, boxes: Array, x: Array, y: Array) -> None:
-        """Weigh each row by its spread over these samples. Earlier scores no longer compare, and are dropped."""
+        """Weigh each row by its spread over these samples. Earlier scores no longer compare, and go."""
         values = self.objective.excess(boxes, x, y) + self.objective.limits[boxes].T
         values = np.sort(values[:, np.isfinite(values).all(axis=0)], axis=1)
         if count := values.shape[1]:
@@ -183,23 +188,29 @@ class Trials:
     def own(self, weighted: Array, goals: Array) -> Array:
         """(K, N): each point's weighted excess on the rows of its own goal."""
         if self.case_count == 1:
-            return weighted[self.objective.members[0]]  # type: ignore[no-any-return]
+            return np.asarray(weighted[self.objective.members[0]])
         rows = self.objective.members[goals % self.case_count]
-        return weighted[rows.T, np.arange(len(goals))]  # type: ignore[no-any-return]
+        return np.asarray(weighted[rows.T, np.arange(len(goals))])
 
     def leaders(self, count: int) -> Array:
-        """Up to `count` open goals, the nearest to a hit first. One that looks out of range counts as farther."""
+        """Up to `count` open goals, the nearest to a hit first. Being out of range counts against one."""
         goals = np.flatnonzero(self.open)
         self.work += 0.05 * len(goals)
         distances = self.scores[goals] * np.where(self.out_of_range[goals], 4, 1)
-        return goals[distances.argsort(kind="stable")[:count]]
+        return np.asarray(goals[distances.argsort(kind="stable")[:count]])
 
-    def choose(self, count: int) -> Array:
-        """Open goals at random, in order: the nth nearest to a hit with a chance of about 1/n."""
+    def choose(self, count: int, phase: float | None = None) -> Array:
+        """Open goals, in order. Over phases from 0 to 1, the nth nearest to a hit comes n^-1.5 as often."""
         goals = self.leaders(len(self.open))
-        quantiles = (np.arange(count) + self.rng.random()) / count
-        return goals[((2 * len(goals) + 1) ** quantiles - 1).astype(int) // 2]  # type: ignore[no-any-return]
+        quantiles = (np.arange(count) + (self.rng.random() if phase is None else phase)) / count
+        ranks = (1 - quantiles * (1 - (len(goals) + 1) ** -0.5)) ** -2 - 1
+        return np.asarray(goals[np.minimum(ranks.astype(int), len(goals) - 1)])
 
     def best_points(self, goals: Array) -> Array:
         """The best point so far of each goal, or some point of its box."""
         return self.region.snap(goals // self.case_count, self._kept[self._slot[goals]])
+
+    def best_inputs(self, count: int) -> Array:
+        """The best points of the leading goals, as whole inputs."""
+        goals = self.leaders(count)
+        return self.region.expand(goals // self.case_count, self.best_points(goals))
