@@ -9,13 +9,13 @@ import numpy as np
 from boxrl.arrays import Array, Shape
 from boxrl.errors import BoxRLError, Unsupported
 from boxrl.network.agreement import Agreement, spread_rows
+from boxrl.network.ports import Port
 from boxrl.network.replay import ONNXRUNTIME, Replayer
 from boxrl.network.saved import Saved, Source, read_saved
 
 if TYPE_CHECKING:
     from boxrl.network.graph import Graph, Node
     from boxrl.network.lowering.reader import Lowered
-    from boxrl.network.ports import Port
 
 CHUNK_ELEMENTS = 2**22  # a chunk of points holds about this many numbers, over all of the graph's nodes
 MAX_CHUNK_POINTS = 4096
@@ -43,16 +43,25 @@ class Model:
 
     def __init__(self, saved: Saved, input_shapes: Mapping[str, Shape] | None = None) -> None:
         self._replayer = Replayer(saved, input_shapes or {})
-        self.saved = self._replayer.saved
-        self.source = saved.name
-        self.replayer = self._replayer.engine
-        self.inputs, self.outputs = self._replayer.inputs, self._replayer.outputs
+        replayer = self._replayer
+        self._start(saved.name, replayer.engine, replayer.inputs, replayer.outputs, len(saved.data))
+
+    def _start(
+        self, source: str, replayer: str, inputs: Sequence[Port], outputs: Sequence[Port], stored_bytes: int
+    ) -> None:
+        self.source, self.replayer, self.stored_bytes = source, replayer, stored_bytes
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.input_count = sum(port.size for port in self.inputs)
         self.output_count = sum(port.size for port in self.outputs)
         self._lock = threading.RLock()
         self._made: dict[object, Any] = {}
         self._refusals: dict[str, str] = {}  # why each batched form cannot be used
         self._trusted: set[str] = set()
+
+    @property
+    def saved(self) -> Saved:
+        """The one file behind the model. Raises Unsupported for a model that joins several runs."""
+        return self._replayer.saved
 
     def replay(self, x: Array) -> Array:
         """The unmodified model's outputs at one point, rounded to the inputs' types. NaN where it fails."""
@@ -93,7 +102,7 @@ class Model:
             multiplies, elements = self._work()
         except Unsupported:
             # Without shapes, guess that each stored byte is used a few times.
-            return _CALL_MICROSECONDS + len(self.saved.data) / _ELEMENTS_PER_MICROSECOND
+            return _CALL_MICROSECONDS + self.stored_bytes / _ELEMENTS_PER_MICROSECOND
         return multiplies / _MULTIPLIES_PER_MICROSECOND + elements / _ELEMENTS_PER_MICROSECOND
 
     def with_input_shapes(self, shapes: Sequence[Shape]) -> "Model":
@@ -138,13 +147,16 @@ class Model:
 
     def _lowered(self) -> "Lowered":
         if "graph" not in self._refusals:
-            from boxrl.network.lowering.reader import lower
-
             try:
-                return self._once("lowered", lambda: lower(self.saved.parse(), self.inputs, self.outputs))
+                return self._once("lowered", self._lower)
             except Unsupported as error:
                 self._refusals["graph"] = str(error)
         raise Unsupported(self._refusals["graph"])
+
+    def _lower(self) -> "Lowered":
+        from boxrl.network.lowering.reader import lower
+
+        return lower(self.saved.parse(), self.inputs, self.outputs)
 
     def _evaluate_as(self, form: str, points: Array, threads: int, check: bool = False) -> "Array | None":
         """The outputs by one batched form, or None if it does not serve."""
