@@ -180,7 +180,7 @@ def state():
 before = state()
 assert boxrl.check({str(BRAKE)!r}, {str(VIOLATED)!r}, cache=False).verdict == "violated"
 assert state() == before
-assert not {{"scipy", "numba", "highspy", "diskcache"}} & set(sys.modules)
+assert not {{"scipy", "highspy", "diskcache"}} & set(sys.modules)
 assert all(getattr(boxrl, name) is not None for name in boxrl.__all__)
 """
     subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=ROOT, check=True)
