@@ -14,7 +14,7 @@ from boxrl.problem import Problem
 from boxrl.result import Point
 from boxrl.spec.read import read_property
 
-PropertySource: TypeAlias = "str | os.PathLike[str] | bytes"
+PropertySource: TypeAlias = "str | os.PathLike[str] | bytes | PropertyText"
 
 
 class PropertyText(NamedTuple):
@@ -23,6 +23,8 @@ class PropertyText(NamedTuple):
 
 
 def open_property(source: PropertySource) -> PropertyText:
+    if isinstance(source, PropertyText):
+        return source
     if isinstance(source, bytes):
         return PropertyText(source, "<property>")
     if not isinstance(source, str | os.PathLike):

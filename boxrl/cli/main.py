@@ -5,6 +5,7 @@ import sys
 import time
 
 from boxrl.cli.reply import BUG, INTERRUPTED, Reply, failure
+from boxrl.processes import ENVIRONMENT
 
 
 def run() -> None:
@@ -19,10 +20,7 @@ def run() -> None:
 
 
 def _reply(words: list[str], started: float) -> Reply:
-    # We run our own threads, and starting OpenBLAS's takes longer than many answers.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # By default onnxruntime reports usage to Microsoft, and spends part of its start-up on that.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.update(ENVIRONMENT)
     try:
         if words[:1] == ["run-instance"]:
             from boxrl.cli.run_instance import run_instance

@@ -4,6 +4,7 @@ import os
 import sys
 
 from boxrl.errors import BoxRLError
+from boxrl.processes import CRASHED
 from boxrl.saving import ERROR_FILE, write_file
 
 BAD_INPUT = 2
@@ -39,7 +40,7 @@ def failure(error: BaseException, result_path: str | None = None) -> Reply:
     if isinstance(error, MemoryError):
         return Reply(BUG, err="boxrl: ran out of memory\n", files=files)
     if isinstance(error, ChildProcessError):
-        return Reply(BUG, err="boxrl: the work crashed, in native code or for lack of memory\n", files=files)
+        return Reply(BUG, err=f"boxrl: {CRASHED}\n", files=files)
     import traceback
 
     trace = "".join(traceback.format_exception(error))

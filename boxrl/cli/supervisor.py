@@ -6,17 +6,17 @@ nothing heavy, and it alone writes files and text, so no answer is ever half wri
 
 import _thread
 import gc
-import marshal
 import os
 import select
 import time
 
 from boxrl.cli.reply import BUG, Reply, failure
+from boxrl.processes import die_with_parent, receive, send
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, NoReturn
+    from typing import NoReturn
 
     from boxrl.cli.progress import Display
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _TICK_SECONDS = 0.1
 _KILL = 9
-_HEADER_BYTES = 8
 
 
 def supervise(
@@ -43,7 +42,7 @@ def supervise(
     try:
         while (remaining := limit - time.monotonic()) > 0:
             if select.select([messages], [], [], min(remaining, _TICK_SECONDS))[0]:
-                message = _receive(messages)
+                message = receive(messages)
                 if not isinstance(message, str):
                     reply = Reply(*message) if message else failure(ChildProcessError(), result_path)
                     break
@@ -63,25 +62,16 @@ def supervise(
 def _serve(work: "Work", result_path: str | None, outbox: int, lifeline: int, report: bool) -> "NoReturn":
     lock = _thread.allocate_lock()
 
-    def send(message: object) -> None:
-        data = marshal.dumps(message)  # type: ignore[arg-type]
-        with lock, open(outbox, "wb", closefd=False) as pipe:
-            pipe.write(len(data).to_bytes(_HEADER_BYTES) + data)
+    def tell(message: object) -> None:
+        with lock:
+            send(outbox, message)
 
     try:
-        _die_with_parent(lifeline)
-        reply = _attempt(work, send if report else None, result_path)
-        send((reply.code, reply.out, reply.err, reply.files))
+        die_with_parent(lifeline)
+        reply = _attempt(work, tell if report else None, result_path)
+        tell((reply.code, reply.out, reply.err, reply.files))
     finally:
         os._exit(BUG)
-
-
-def _die_with_parent(lifeline: int) -> None:
-    """The pipe closes however the parent ends. That raises SIGIO here, which on Linux is fatal."""
-    import fcntl
-
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _attempt(work: "Work", progress: "Callable[[str], None] | None", result_path: str | None) -> Reply:
@@ -90,19 +80,3 @@ def _attempt(work: "Work", progress: "Callable[[str], None] | None", result_path
         return work(progress)
     except Exception as error:
         return failure(error, result_path)
-
-
-def _receive(pipe: int) -> "Any":
-    """The next message, or None if the child died first."""
-    header = _read(pipe, _HEADER_BYTES)
-    data = header and _read(pipe, int.from_bytes(header))
-    return marshal.loads(data) if data else None
-
-
-def _read(pipe: int, size: int) -> bytearray | None:
-    data = bytearray()
-    while len(data) < size:
-        if not (block := os.read(pipe, min(size - len(data), 2**16))):
-            return None
-        data += block
-    return data
