@@ -71,7 +71,8 @@ def _bounding_only(formula: Formula, inputs: Array, deadline: Deadline) -> Formu
         if isinstance(node, Bounds):
             kept = np.flatnonzero(np.isin(node.positions, inputs)).tolist()
             exact = node.exact_values() if kept else ()
-            positions, is_upper, is_strict, values = (column[kept] for column in node[:4])
+            columns = node.positions, node.is_upper, node.is_strict, node.values
+            positions, is_upper, is_strict, values = (column[kept] for column in columns)
             return Bounds(positions, is_upper, is_strict, values, lambda: [exact[at] for at in kept])
         return type(node)(tuple((yield from each(node.parts))))
 

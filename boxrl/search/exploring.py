@@ -45,6 +45,8 @@ def explore(trials: Trials) -> Iterator[None]:
             points = region.snap(boxes, _children(trials, boxes, parents))
             trials.work += ROUND_WORK
             yield
+            if scores[0] <= 0:
+                break
 
 
 def _best_of_each(cells: Array, scores: Array) -> Array:

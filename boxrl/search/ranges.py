@@ -17,7 +17,8 @@ from boxrl.spec.cases import Cases
 from boxrl.step import Step
 
 ROUND_WORK = 2000.0
-MOVES = 40  # of one climber
+MOST_POINTS = 1024  # in one batch
+FIRST_MOVES, MOVES = 8, 40  # of one climber, in the first sweep over the aims and in later ones
 MOVES_PER_STEP = 8
 # An aim that has been climbed keeps a whole input of its own. Past this many numbers, the rest only share.
 RECORD_NUMBERS = 60_000_000
@@ -44,17 +45,20 @@ class RangeSearch:
         self._region = region = Region(model.inputs, lower, upper)
         objective = Objective(cases) if cases else None
         self._sides = objective if objective and objective.is_side.any() else None
+        if self._sides:
+            self._sides.tie(region)
+        runner = Batched(model)
         self._records = Records.empty(model.output_count, lower[0])
         self._aim_count = min(2 * model.output_count, max(RECORD_NUMBERS // region.inputs, 2))
-        self._point_work = model.cost + COORDINATE_WORK * (region.size + model.output_count) + 0.1
-        capacity = BATCH_NUMBERS // (region.inputs + 2 * model.output_count)
-        self._batch = max(min(max(int(ROUND_WORK / self._point_work), 4), capacity), 1)
+        self._point_work = runner.cost + COORDINATE_WORK * (2 * region.size + model.output_count) + 0.2
+        capacity = min(BATCH_NUMBERS // (region.inputs + 2 * model.output_count), runner.capacity)
+        self._batch = max(min(max(int(ROUND_WORK / self._point_work), 4), capacity, MOST_POINTS), 1)
         self._slopes: Slopes | None
         try:
-            self._slopes = Exact(Batched(model), region)
+            self._slopes = Exact(runner, region)
         except Unsupported:
             self._slopes = None
-        self._launched, self._moves, self._quiet_since = 0, MOVES, 0
+        self._launched = self._moves_left = self._quiet_since = 0
         self._marks = self._records.values.copy()
         self._sampled = False
 
@@ -79,7 +83,7 @@ class RangeSearch:
         if not self._region.usable.any():
             return Step("sampling", CALL_WORK)
         with np.errstate(all="ignore"):
-            if self._moves >= MOVES:
+            if self._moves_left <= 0:
                 return Step("sampling", self._launch(threads) * self._point_work + 3 * CALL_WORK)
             for _ in range(MOVES_PER_STEP):
                 self._deadline.check()
@@ -124,7 +128,7 @@ class RangeSearch:
         self._heading = np.zeros(self._points.shape)
         self._trial = self._points.copy()
         self._standing = np.full((2, len(numbers)), np.inf)
-        self._moves = 0
+        self._moves_left = FIRST_MOVES if numbers[-1] < self._aim_count else MOVES
         return count
 
     def _move(self, threads: int) -> None:
@@ -136,7 +140,7 @@ class RangeSearch:
         better = (violations < self._standing[0]) | (violations == self._standing[0]) & (
             values <= self._standing[1]
         )
-        self._points[better] = self._trial[better]
+        self._points[better] = (points if region.ties else self._trial)[better]
         self._standing[:, better] = violations[better], values[better]
         self._strides = np.minimum(self._strides * np.where(better, 1.2, 0.7 if pullback else 0.9), 1)
         span = region.span(self._boxes, self._points)
@@ -145,7 +149,7 @@ class RangeSearch:
             if self._sides and violations.any():
                 outside = violations > 0
                 uphill[outside] = self._side_gradient(self._boxes[outside], points[outside], y[outside])
-            uphill = np.nan_to_num(uphill * span)
+            uphill = np.nan_to_num((region.ties.along(uphill) if region.ties else uphill) * span)
             self._heading = 0.6 * self._heading + uphill / (
                 np.abs(uphill).max(axis=1, keepdims=True) + 1e-300
             )
@@ -156,7 +160,7 @@ class RangeSearch:
                 rng.standard_normal(points.shape) * (rng.random(points.shape) < 2 * share) / share**0.5
             )
         self._trial = region.clip(self._boxes, self._points + self._strides[:, None] * span * direction)
-        self._moves += 1
+        self._moves_left -= 1
 
     def _run(
         self, boxes: Array, points: Array, threads: int, slopes: Slopes | None = None

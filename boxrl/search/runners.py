@@ -29,7 +29,7 @@ class Singly:
         self.model = model
         # Microseconds a point. Only sizes are known: every weight is read, and an image's many times over.
         is_image = any(sum(length > 1 for length in port.shape) > 1 for port in model.inputs)
-        self.cost = 20 + len(model.saved.data) / 20_000 + model.input_count * (0.2 if is_image else 0.01)
+        self.cost = 20 + model.stored_bytes / 20_000 + model.input_count * (0.2 if is_image else 0.01)
 
     def run(self, x: Array, threads: int) -> Array:
         return np.array([self.model.replay(point) for point in x])

@@ -5,6 +5,7 @@ import numpy as np
 from boxrl.arrays import Array
 
 MOST_OFFERED = 32  # to the gate in one step
+APART = 0.1  # between two of those, as the root mean square over the inputs' widths
 MOST_WAITING = 128
 WAITING_NUMBERS = 4_000_000
 
@@ -12,7 +13,8 @@ WAITING_NUMBERS = 4_000_000
 class Candidates:
     """Points that wait for the gate. None is offered twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, units: Array) -> None:
+        self._units = units  # the width of each input's range, or 0 where it is pinned
         self._waiting: dict[int, tuple[float, Array]] = {}
         self._offered: set[int] = set()
 
@@ -38,32 +40,32 @@ class Candidates:
                 return
 
     def take(self) -> Array | None:
-        """The best, then others far apart."""
+        """The best, then others far apart. Its close neighbours add nothing, whether it is accepted or not."""
         if not self._waiting:
             return None
         waiting, self._waiting = self._waiting, {}
         keys = sorted(waiting, key=lambda key: waiting[key][0])
         points = np.array([waiting[key][1] for key in keys])
-        chosen = far_apart(points, MOST_OFFERED)
+        chosen = far_apart(points, MOST_OFFERED, self._units, APART)
         self._offered.update(keys[number] for number in chosen)
         return points[chosen]
 
 
-def far_apart(points: Array, count: int) -> list[int]:
-    """Up to `count` distinct rows: the first, then always the one farthest from those chosen.
+def far_apart(points: Array, count: int, units: Array | None = None, least: float = 0.0) -> list[int]:
+    """Up to `count` rows, more than `least` apart: the first, then always the farthest from those chosen.
 
-    Each input is measured against its own range among the points, so units do not matter.
+    Inputs are measured in `units`, by default their ranges among the points.
     """
     if not len(points):
         return []
     halves = points / 2  # their differences cannot overflow
-    extent = np.ptp(halves, axis=0)
-    unit = (halves - halves[0])[:, extent > 0] / extent[extent > 0]
+    extent = np.ptp(halves, axis=0) if units is None else units / 2
+    scaled = (halves - halves[0])[:, extent > 0] / extent[extent > 0]
     chosen, room = [0], np.full(len(points), np.inf)
     while len(chosen) < count:
-        offsets = unit - unit[chosen[-1]]
+        offsets = scaled - scaled[chosen[-1]]
         room = np.minimum(room, np.einsum("ij,ij->i", offsets, offsets))
-        if room.max() == 0:
+        if room.max() <= least**2 * scaled.shape[1]:
             break
         chosen.append(int(room.argmax()))
     return chosen

@@ -8,7 +8,7 @@ from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.network.model import Model
 from boxrl.search.objective import Objective
-from boxrl.search.region import Region
+from boxrl.search.region import ENDLESS, Region
 from boxrl.search.runners import Singly
 from boxrl.search.slopes import Slopes
 from boxrl.search.spread import Candidates
@@ -41,7 +41,8 @@ class Trials:
         self.region = region = Region(model.inputs, cases.inner_lower, cases.inner_upper)
         self.objective = Objective(cases)
         self.objective.tie(region)
-        self.candidates = Candidates()
+        widths = cases.inner_upper.max(axis=0) - cases.inner_lower.min(axis=0)
+        self.candidates = Candidates(np.where(widths > ENDLESS, 1, widths))
         self.threads = 1
         self.work = 0.0
         box_count, self.case_count = len(cases.limits), len(cases.members)
