@@ -40,21 +40,21 @@ def _answer(
     problem = pose(network, text, request.deadline)
     if not request.cache:
         outcome = decide(problem, request.options, request.deadline, progress=request.progress)
-        return _result(problem, outcome, explain)
+        return result_of(problem, outcome, explain)
 
     from boxrl.memory import Memory
 
     memory = Memory(problem, request)
     if recalled := memory.answer(text.data):
-        return _result(problem, recalled, explain)._replace(cached=True)
+        return result_of(problem, recalled, explain)._replace(cached=True)
     before = request.seconds
     outcome = decide(problem, request.options, request.deadline, memory.extrema(), request.progress)
     if min(request.seconds - before, request.deadline.remaining) >= worth_storing:
         memory.keep(text.data, outcome)
-    return _result(problem, outcome, explain)
+    return result_of(problem, outcome, explain)
 
 
-def _result(problem: Problem, outcome: Outcome, explain: bool) -> Result:
+def result_of(problem: Problem, outcome: Outcome, explain: bool) -> Result:
     model = problem.model
     found = [(witness.x, witness.y) for witness in outcome.witnesses]
     if bool(found or outcome.exact_witnesses) != (outcome.verdict == Verdict.VIOLATED):
@@ -73,6 +73,7 @@ def _result(problem: Problem, outcome: Outcome, explain: bool) -> Result:
         replayer=model.replayer if found else None,
         proved_share=float(outcome.proved_share),
         timed_out=outcome.timed_out,
+        declared=problem.stated.prop.networks,
     )
     if outcome.exact_witnesses:
         from boxrl.real_answers import with_exact_witnesses

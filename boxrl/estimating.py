@@ -51,7 +51,7 @@ def estimate(network: ModelSources, prop: PropertySource, request: Request, samp
 def _stages(problem: Problem, request: Request, count: int) -> Iterator[Estimate]:
     """What is known as each step begins, and last the answer."""
     deadline = request.deadline
-    known = Estimate(Verdict.UNKNOWN, "input bounds")
+    known = Estimate(Verdict.UNKNOWN, "input bounds", declared=problem.stated.prop.networks)
     yield known
     lower, upper = _only_box(problem, request)
     samples = _Samples(problem, request, lower, upper, count)

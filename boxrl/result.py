@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 if TYPE_CHECKING:
     from boxrl.arrays import Array
+    from boxrl.spec.formula import DeclaredNetwork
 
 
 class Verdict(StrEnum):
@@ -44,6 +45,7 @@ class Result(NamedTuple):
     cached: bool = False
     seed: int = 0
     floats_agree: bool | None = None  # in real arithmetic: whether the nearest floats violate it too
+    declared: "tuple[DeclaredNetwork, ...]" = ()  # by a VNN-LIB 2.0 query, for its result file
 
     @property
     def counterexample(self) -> Point | None:
@@ -73,6 +75,7 @@ class Estimate(NamedTuple):
     seconds: float = 0.0
     cached: bool = False
     seed: int = 0
+    declared: "tuple[DeclaredNetwork, ...]" = ()
 
     @property
     def counterexamples(self) -> tuple[Point, ...]:
@@ -109,7 +112,7 @@ class OutputBounds(NamedTuple):
 
 
 def _fields(record: Any, **more: Any) -> dict[str, Any]:
-    return {name: _plain(value) for name, value in (record._asdict() | more).items()}
+    return {name: _plain(value) for name, value in (record._asdict() | more).items() if name != "declared"}
 
 
 def _plain(value: Any) -> Any:

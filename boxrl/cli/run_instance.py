@@ -5,7 +5,7 @@ import os
 from boxrl.cli.reply import Reply, failure
 from boxrl.cli.supervisor import supervise
 from boxrl.errors import BoxRLError
-from boxrl.interop.model_list import named_models
+from boxrl.interop.pairs import models_in
 from boxrl.saving import answer_files, require_writable
 
 USAGE = "usage: run_instance.sh v1 CATEGORY ONNX VNNLIB RESULT_FILE TIMEOUT"
@@ -45,8 +45,7 @@ def _solve(network: str, prop: str, result_path: str, timeout: float, started: f
 
         cache = bool(os.environ.get("BOXRL_CACHE_DIR"))
         request = Request(checked_options(timeout=limit), cache=cache, started=started)
-        models = named_models(network) or network
-        result = check(models, prop, request, explain=False, worth_storing=WORTH_STORING_SECONDS)
+        result = check(models_in(network), prop, request, explain=False, worth_storing=WORTH_STORING_SECONDS)
         return Reply(0, result_word(result) + "\n", files=answer_files(result, result_path, None))
 
     reply = supervise(work, started + limit, result_path)

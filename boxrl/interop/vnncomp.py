@@ -21,7 +21,11 @@ def result_word(result: Result | Estimate) -> str:
 
 def result_file(result: Result | Estimate) -> bytes:
     text = result_word(result) + "\n"
-    if point := result.counterexample:
+    if (point := result.counterexample) and result.declared:
+        from boxrl.interop.assignment import assignment_text
+
+        text += assignment_text(result.declared, point)
+    elif point:
         pairs = (*numbered("X", point.inputs), *numbered("Y", point.outputs))
         text += "(" + "\n ".join([f"({name} {_decimal(value)})" for name, value in pairs]) + ")\n"
     return text.encode()
