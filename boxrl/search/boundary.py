@@ -69,11 +69,7 @@ def _bounding_only(formula: Formula, inputs: Array, deadline: Deadline) -> Formu
         if isinstance(node, Comparison):
             return node
         if isinstance(node, Bounds):
-            kept = np.flatnonzero(np.isin(node.positions, inputs)).tolist()
-            exact = node.exact_values() if kept else ()
-            columns = node.positions, node.is_upper, node.is_strict, node.values
-            positions, is_upper, is_strict, values = (column[kept] for column in columns)
-            return Bounds(positions, is_upper, is_strict, values, lambda: [exact[at] for at in kept])
+            return Bounds.from_table(node.table, node.entries[np.isin(node.positions, inputs)])
         return type(node)(tuple((yield from each(node.parts))))
 
     return walk(formula, visit)

@@ -53,7 +53,12 @@ def _without_gradients(
 ) -> Iterator[Method]:
     yield Method("exploration", explore(trials), max(1.5 * few**2, 0.02))
     starts = Starts(trials)
-    yield Method("resampling", resample(trials, starts), max(few**2, 0.03), follower=starts)
+    yield Method(
+        "resampling",
+        resample(trials, starts),
+        max(few**2, 0 if exact else min(3 * few, 0.25), 0.03),
+        follower=starts,
+    )
     yield Method("sampling", sampling.run(), max(0.1 * few, 0.02))
     yield Method("sweeping", sweep(trials, Starts(trials)), 0.03 if exact else 1.0 - 0.8 * few)
     if few < 1:
@@ -85,5 +90,6 @@ def _polishers(trials: Trials, slopes: Slopes, few: float) -> Iterator[Method]:
         is_needed = trials.objective.members.shape[1] > 1 or few == 1
         programs = polishing.polish_linearly(trials, Starts(trials), slopes)
         yield Method("linear programs", programs, 0.4 if is_needed else 0.03, after=SOLVER_WORK)
-    smooth = polishing.polish_smoothly(trials, Starts(trials), slopes)
-    yield Method("L-BFGS-B", smooth, 0.05, after=6 * quasinewton.IMPORT_WORK)
+    if trials.region.size * quasinewton.SETUP_WORK < 10 * TURN_WORK:
+        smooth = polishing.polish_smoothly(trials, Starts(trials), slopes)
+        yield Method("L-BFGS-B", smooth, 0.05, after=6 * quasinewton.IMPORT_WORK)

@@ -8,7 +8,7 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.errors import Unsupported
 from boxrl.search.linear_region import LinearRegions
-from boxrl.search.quasinewton import minimise
+from boxrl.search.quasinewton import SETUP_WORK, minimise
 from boxrl.search.slopes import Slopes
 from boxrl.search.starts import Starts
 from boxrl.search.trials import BATCH_NUMBERS, Trials
@@ -31,6 +31,7 @@ def polish_smoothly(trials: Trials, starts: Starts, slopes: Slopes) -> Iterator[
         if (goal := starts.unseen_leader(LEADERS)) is not None:
             start, box = trials.best_points(np.array([goal]))[0], goal // trials.case_count
             function = partial(_score_and_gradient, trials, slopes, goal)
+            trials.work += SETUP_WORK * trials.region.size
             minimise(function, trials.region, box, start, evaluations, trials.deadline)
             starts.mark_seen(goal)
         yield

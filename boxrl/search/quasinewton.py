@@ -9,6 +9,7 @@ from boxrl.deadline import Deadline
 from boxrl.search.region import Region
 
 IMPORT_WORK = 250_000.0  # SciPy's optimisers take about this many microseconds to import
+SETUP_WORK = 5.0  # for each input, in a loop that cannot be interrupted
 
 
 class _Stop(Exception):

@@ -40,7 +40,7 @@ class Candidates:
                 return
 
     def take(self) -> Array | None:
-        """The best, then others far apart. Its close neighbours add nothing, whether it is accepted or not."""
+        """The best, then others far apart. Its close neighbours add nothing, accepted or not."""
         if not self._waiting:
             return None
         waiting, self._waiting = self._waiting, {}

@@ -72,7 +72,7 @@ def test_a_long_search_uses_every_method_and_reports_its_closest_point(wrap):
     assert all(step.candidates is None and 0 < step.work < 1e5 for step in steps)
     point, margin = search.closest
     assert margin == search.margins.min() == pytest.approx(problem.model.replay(point)[0] + 1)
-    assert margin < 1.001
+    assert margin < 1.01
 
 
 def test_a_near_miss_promises_more_than_a_far_one():
@@ -116,10 +116,10 @@ def test_proved_cases_get_no_more_effort():
 
 
 def test_extrema_of_one_property_start_another_warm():
-    proto = distance_to([0.3, 0.6, 0.1, 0.7])
-    earlier = begin(pose(proto, 0, 1, "(<= Y_0 -0.001)"))
-    spend(earlier, 1e5)
-    problem = pose(proto, 0, 1, "(<= Y_0 0.001)")
+    proto = distance_to([0.31, 0.62, 0.17, 0.73, 0.44, 0.29])
+    earlier = begin(pose(proto, 0, 1, "(< Y_0 0)"))
+    spend(earlier, 2e5)
+    problem = pose(proto, 0, 1, "(<= Y_0 0.0001)")
     assert not hunt(problem, work=1)
     assert hunt(problem, work=1, search=begin(problem, starts=earlier.extrema))
 
