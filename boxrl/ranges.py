@@ -3,7 +3,8 @@
 As in the search, an *aim* is one end of one output, signed so that it is a least value.
 """
 
-from collections.abc import Generator, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,8 +44,12 @@ def output_ranges(
     deadline: Deadline,
     tolerance: float = 0.01,
     starts: Array | None = None,
+    watch: Callable[[Callable[[], Ranges]], None] | None = None,
 ) -> Ranges:
-    """Work until the deadline, or until each certified range is within `tolerance` of the attained width."""
+    """Work until the deadline, or until each certified range is within `tolerance` of the attained width.
+
+    `watch` is handed a function that gives the ranges so far, and that any thread may call.
+    """
     model = problem.model
     if 2 * model.output_count * model.input_count > MOST_KEPT_NUMBERS:
         raise BoxRLError(
@@ -53,19 +58,16 @@ def output_ranges(
         )
     region = Problem(model, problem.prop._replace(formula=walk(problem.prop.formula, _without_outputs)))
     run = _Run(region, options, deadline, tolerance)
+    if watch:
+        watch(run.so_far)
     try:
         with np.errstate(all="ignore"):
             reason = run.work_through(starts)
     except OutOfTime:
-        reason = "; ".join(filter(None, ["time ran out", run.obstacle]))
+        return run.so_far()
     finally:
         run.workers.close()
-    found = run.records
-    ends = (
-        np.stack([v[: model.output_count], -v[model.output_count :]], 1) for v in (found.values, run.bounds)
-    )
-    attained_at = np.array(found.points).reshape(2, model.output_count, -1).swapaxes(0, 1)
-    return Ranges(next(ends), attained_at, next(ends), reason)
+    return run.so_far()._replace(reason=reason)
 
 
 def _without_outputs(formula: Formula) -> Generator[Formula, Any, Formula]:
@@ -81,20 +83,25 @@ class _Run:
     def __init__(self, region: Problem, options: Options, deadline: Deadline, tolerance: float) -> None:
         self._region, self._options, self._deadline, self._tolerance = region, options, deadline, tolerance
         self.workers = Workers(options.jobs)
-        self.records = Records.empty(region.model.output_count, np.zeros(region.model.input_count))
-        self._replayed = self.records.values.copy()  # as the searches saw them
+        self._records = Records.empty(region.model.output_count, np.zeros(region.model.input_count))
+        self._lock = threading.Lock()
+        self._replayed = self._records.values.copy()  # as the searches saw them
         self._searches: list[RangeSearch] = []
         self._certifiers: list[Certifier] = []
         self._search_work = self._proof_work = 0.0
 
-    @property
-    def bounds(self) -> Array:
-        if not self._certifiers:
-            return np.full_like(self.records.values, -np.inf)
-        return np.asarray(np.min([certifier.bounds for certifier in self._certifiers], axis=0))
+    def so_far(self) -> Ranges:
+        with self._lock:
+            attained, points = self._records.values.copy(), list(self._records.points)
+        bounds = np.min([c.bounds for c in self._certifiers] or [np.full_like(attained, -np.inf)], axis=0)
+        attained, bounds = (values.reshape(2, -1).T * [1, -1] for values in (attained, bounds))
+        attained_at = np.array(points).reshape(2, len(attained), -1).swapaxes(0, 1)
+        return Ranges(
+            attained, attained_at, bounds, "; ".join(filter(None, ["time ran out", self._obstacle]))
+        )
 
     @property
-    def obstacle(self) -> str:
+    def _obstacle(self) -> str:
         if not self._options.proof:
             return "the provers were off"
         return next((certifier.reason for certifier in self._certifiers if certifier.reason), "")
@@ -111,7 +118,7 @@ class _Run:
                 search.suggest(starts)
         if self._options.proof:
             self._certifiers = [
-                Certifier(model, cases, self.records.values, self._tolerance, deadline, self.workers)
+                Certifier(model, cases, self._records.values, self._tolerance, deadline, self.workers)
                 for cases in chunks
             ]
         searching = self._search_steps()
@@ -131,11 +138,11 @@ class _Run:
                     searching, False
                 ):
                     pass
-        if not self.obstacle:
+        if not self._obstacle:
             return "the certified ranges are within the tolerance"
         for _ in searching:
             pass
-        return f"the search has settled, and {self.obstacle}"
+        return f"the search has settled, and {self._obstacle}"
 
     def _search_steps(self) -> Iterator[bool]:
         while unsettled := [search for search in self._searches if not search.settled]:
@@ -155,5 +162,6 @@ class _Run:
         self._replayed[improved] = values[improved]
         for point in {id(points[aim]): points[aim] for aim in improved.tolist()}.values():
             if witness := judge(self._region, point):
-                self.records.note(witness.x[None], witness.y[None])
+                with self._lock:
+                    self._records.note(witness.x[None], witness.y[None])
             self._deadline.check()

@@ -3,6 +3,7 @@
 Aim j is the least value of output j, and aim `outputs + j` the least value of its negative.
 """
 
+from collections import deque
 from collections.abc import Generator, Iterator
 
 import numpy as np
@@ -27,6 +28,7 @@ INTERVAL_NEURONS = 400_000  # over all the boxes of a batch
 FIRST_BUDGET = 500_000  # microseconds for one rung
 # The share of an aim's gap that the next rung leaves: at first, at least, and where it is given up.
 FIRST_RATIO, BOLDEST_RATIO, TIMIDEST_RATIO = 0.1, 0.01, 0.95
+RESOLUTION, SMALLEST_GAP = 2.0**-48, 1e-25  # no proof closes a relative or an absolute gap below these
 
 
 class Certifier:
@@ -72,24 +74,28 @@ class Certifier:
     def _is_loose(self) -> Array:
         return np.asarray(~(self.bounds >= self._attained - self._allowed_gaps))
 
+    def _climbers(self) -> Array:
+        """The aims that a further rung may help, with each output's two ends side by side."""
+        is_apart = self._attained - self.bounds > RESOLUTION * np.abs(self._attained) + SMALLEST_GAP
+        aims = np.flatnonzero(self._is_loose & is_apart & (self._ratios < TIMIDEST_RATIO))
+        return aims[np.argsort(aims % self._model.output_count, kind="stable")]
+
     def _run(self) -> Iterator[Step]:
         yield from self._from_roots()
         budget = float(FIRST_BUDGET)
-        while len(
-            aims := np.flatnonzero(
-                self._is_loose & (self._ratios < TIMIDEST_RATIO) & np.isfinite(self._attained)
-            )
-        ):
-            # An output's two ends stay together, and the provers see no more outputs than they must.
-            aims = aims[np.argsort(aims % self._model.output_count, kind="stable")]
+        while len(aims := self._climbers()):
+            groups = deque(np.array_split(aims, -(-len(aims) // AIMS_PER_PROOF)))
             dearest = 0.0
-            for start in range(0, len(aims), AIMS_PER_PROOF):
-                dearest = max(dearest, (yield from self._climb(aims[start : start + AIMS_PER_PROOF], budget)))
+            while groups:
+                spent, suspects = yield from self._climb(groups.popleft(), budget)
+                dearest = max(dearest, spent)
+                if len(suspects):
+                    groups += np.array_split(suspects, 2)
             budget = max(budget, 2 * dearest)
         if not np.isfinite(self._attained).all():
             self.reason = "no input of the region is known where the outputs are finite"
         elif self._is_loose.any():
-            self.reason = self.reason or "rounding keeps the certified ranges from narrowing further"
+            self.reason = "rounding keeps the certified ranges from narrowing further"
 
     def _from_roots(self) -> Iterator[Step]:
         model, region = self._model, self._region
@@ -126,8 +132,8 @@ class Certifier:
         ends = np.hstack([root.lower[circuit.last], -root.upper[circuit.last]])
         return np.asarray(np.where(np.isfinite(ends), ends, -np.inf).min(axis=0))
 
-    def _climb(self, aims: Array, budget: float) -> Generator[Step, None, float]:
-        """Try the next rung of some aims. Returns the work that it took."""
+    def _climb(self, aims: Array, budget: float) -> Generator[Step, None, tuple[float, Array]]:
+        """Try some aims' next rung. Returns the work, and the open aims if one of them blocked the rest."""
         attained = self._attained[aims]
         gaps = np.where(
             np.isfinite(self.bounds[aims]), attained - self.bounds[aims], 1e3 * (1 + np.abs(attained))
@@ -135,8 +141,7 @@ class Certifier:
         gaps *= self._ratios[aims]
         allowed = self._allowed_gaps[aims]
         # A rung just short of the last would cost as much as the last.
-        gaps = np.where(gaps * np.sqrt(self._ratios[aims]) < allowed, np.minimum(gaps, allowed), gaps)
-        gaps = np.maximum(gaps, allowed)
+        gaps = np.where(gaps * np.sqrt(self._ratios[aims]) < allowed, allowed, gaps)
         cases = _with_aims(self._region, aims, attained - gaps, self._model.output_count)
         limits = cases.limits[:, -len(aims) :]
         prover = Prover(self._model, cases, self._deadline, self._workers)
@@ -150,13 +155,15 @@ class Certifier:
             yield Step(step.method, step.work, hints.points if hints and is_new else step.candidates)
             # What has been refuted stays refuted under a lower limit, so a new record restarts nothing.
             np.minimum(limits, self._attained[aims] - gaps, out=limits)
-        ratios = self._ratios[aims]
-        has_risen = (self.bounds[aims] >= limits[0]) & (limits[0] < self._attained[aims])
-        failed = np.sqrt(ratios) if prover.finished else np.minimum(np.sqrt(ratios), 0.9)
-        self._ratios[aims] = np.where(has_risen, np.maximum(ratios**1.5, BOLDEST_RATIO), failed)
         if prover.reason and not prover.is_stuck:
             raise Unsupported(prover.reason)
-        return spent
+        ratios = self._ratios[aims]
+        is_open = prover.open.reshape(-1, len(aims)).any(axis=0)
+        is_shared = prover.finished and is_open.sum() > 1
+        # Lack of time is no reason to give up, as the budget grows.
+        timid = ratios if is_shared else np.minimum(np.sqrt(ratios), 1 if prover.finished else 0.9)
+        self._ratios[aims] = np.where(is_open, timid, np.maximum(ratios**1.5, BOLDEST_RATIO))
+        return spent, aims[is_open & is_shared]
 
 
 def _with_aims(region: Cases, aims: Array, limits: Array, output_count: int) -> Cases:

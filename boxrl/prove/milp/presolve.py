@@ -7,9 +7,9 @@ from the rows find such limits, which a mixture of the rows would blur into one 
 import numpy as np
 
 from boxrl.arrays import Array
+from boxrl.prove.clipping import clip
 from boxrl.prove.enclosure import Enclosure, Planes, choose_lines
 from boxrl.prove.goal import Goal
-from boxrl.prove.inputs import _clip as clip
 from boxrl.prove.parts import Rectified
 from boxrl.prove.rounding import DOUBLE, down
 

@@ -5,10 +5,10 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.prove.campaigns import HINTS, Campaign, Hints
+from boxrl.prove.clipping import clip
 from boxrl.prove.enclosure import Enclosure, Planes
 from boxrl.prove.frontier import Batch, Round, length, select
 from boxrl.prove.goal import Goal
-from boxrl.prove.inputs import _clip as clip
 from boxrl.prove.links import ELEMENT_COST, MULTIPLY_COST
 from boxrl.prove.milp.presolve import as_planes, squeezed_neurons
 from boxrl.prove.root import by_intervals
