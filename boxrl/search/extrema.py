@@ -1,6 +1,7 @@
 """Each output's extrema over a box, as BoxRL-NNV estimates them: from samples, then by L-BFGS-B."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
+from boxrl.errors import OutOfTime
 from boxrl.network.model import Model
 from boxrl.options import Sampler
 from boxrl.search.designs import design
@@ -103,11 +105,9 @@ def refine_extrema(model: Model, lower: Array, upper: Array, extrema: Extrema, d
     region = Region(model.inputs, lower[None], upper[None])
     records = Records(np.concatenate([extrema.lower, -extrema.upper]), extrema.lower_at + extrema.upper_at)
     if region.size:
-        slopes = fine_slopes(Batched(model), region)
-        with np.errstate(all="ignore"):
+        slopes = fine_slopes(Batched(model), region, deadline)
+        with np.errstate(all="ignore"), suppress(OutOfTime):
             for aim in range(len(records.values)):
-                if deadline.expired:
-                    break
                 descend = partial(
                     _value_and_gradient, records, region, slopes, records.seeds(np.array([aim]))
                 )

@@ -10,7 +10,7 @@ from boxrl.search.exploring import explore
 from boxrl.search.flipping import flip
 from boxrl.search.lattice import Lattice, enumerate_lattice
 from boxrl.search.resampling import resample
-from boxrl.search.sampling import Sampling
+from boxrl.search.sampling import FEW_INPUTS, Sampling
 from boxrl.search.slopes import Exact, Slopes, fine_slopes
 from boxrl.search.starts import Starts
 from boxrl.search.sweeping import sweep
@@ -20,14 +20,13 @@ from boxrl.search.turns import TURN_WORK, Method
 
 LATTICE_WORK = 60e6  # the most microseconds that a whole lattice may cost
 SOLVER_WORK = 25_000.0  # about what HiGHS takes to import
-FEW_INPUTS = 12  # up to here, sampling does as well as gradients
 
 
 def choose_methods(trials: Trials, sampling: Sampling) -> list[Method]:
     methods = list(_lattices(trials))
     if trials.region.size:
         few = min(FEW_INPUTS / trials.region.size, 1.0)
-        slopes = fine_slopes(trials.runner, trials.region)
+        slopes = fine_slopes(trials.runner, trials.region, trials.deadline)
         methods += _without_gradients(trials, sampling, slopes if isinstance(slopes, Exact) else None, few)
         methods += _descents(trials, slopes, 1.0 - 0.4 * few)
         methods += _polishers(trials, slopes, few)
@@ -85,7 +84,7 @@ def _descents(trials: Trials, slopes: Slopes, share: float) -> Iterator[Method]:
 def _polishers(trials: Trials, slopes: Slopes, few: float) -> Iterator[Method]:
     if not isinstance(slopes, Exact) and slopes.passes * trials.point_work > 10 * TURN_WORK:
         return
-    if polishing.can_program(trials):
+    if polishing.can_program(trials, slopes):
         # With many inputs, gradient steps already solve the program of a single row.
         is_needed = trials.objective.members.shape[1] > 1 or few == 1
         programs = polishing.polish_linearly(trials, Starts(trials), slopes)

@@ -52,8 +52,9 @@ class Objective:
         """Have the region meet the linear equalities among inputs that all cases share."""
         rows = self.cases.rows
         linear = np.count_nonzero(rows, axis=1) == np.count_nonzero(rows[:, self._input_terms], axis=1)
-        shared = np.flatnonzero(linear & rows.any(axis=1))
-        shared = np.array([row for row in shared if (self.members == row).any(axis=1).all()], int)
+        ordered = np.sort(self.members, axis=1)
+        uses = np.bincount(ordered[np.diff(ordered, axis=1, prepend=-1) != 0], minlength=len(rows))
+        shared = np.flatnonzero(linear & rows.any(axis=1) & (uses == len(ordered)))
         partners = self.opposites(slice(None), shared)
         halves = shared[partners > shared]
         if len(halves) and len(halves) * region.inputs <= MOST_TIE_COEFFICIENTS:

@@ -12,6 +12,7 @@ FIRST_CHECK = 6 * boundary.IMPORT_WORK
 MOST_CHECKED_NUMBERS = 5000  # terms and bounds in a case that z3 is to read
 CHECK_EFFORT = 50_000
 LEAST_PROMISE = 0.02
+TELLING_RUNS = 200
 TRUSTED_HITS = 200
 NEAR = 0.05  # of the way from a typical sample to a hit
 
@@ -39,7 +40,9 @@ class Outlook:
         nearness = np.where(covered > 0, NEAR / (NEAR + gap / covered), 0.3)
         pace = np.nan_to_num(lately / (lately + gap), nan=0.3)
         hope = np.maximum(0.6 * nearness, pace) * np.where(trials.out_of_range[goals], 0.5, 1)
-        self.promise = float(np.clip(np.nan_to_num(hope).max(initial=0), LEAST_PROMISE, 1))
+        # A few runs of a large model are no evidence against.
+        least = max(0.6 / (1 + trials.runs / TELLING_RUNS), LEAST_PROMISE)
+        self.promise = float(np.clip(np.nan_to_num(hope).max(initial=0), least, 1))
         if not gap.all():  # There are hits, but the gate may be refusing them all.
             self.promise = max(1 - trials.candidates.offered / TRUSTED_HITS, 0.3)
 

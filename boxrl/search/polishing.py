@@ -19,6 +19,7 @@ FAILURES = 5  # in a row
 MOST_WALLS = 300
 MOST_COEFFICIENTS = 200_000  # in one linear program
 REGION_WORK = 30_000.0  # the most to spend on one region's walls
+JACOBIAN_WORK = 100_000.0
 QUASI_NEWTON_WORK = 40_000.0
 EVALUATION_WORK = 150.0  # SciPy's own, for one evaluation
 # Along each program's step. Those just past 1 enter the next linear region.
@@ -47,9 +48,13 @@ def _worst_row(own: Array) -> Array:
     return np.asarray(np.arange(len(own))[:, None] == own.argmax(axis=0))
 
 
-def can_program(trials: Trials) -> bool:
+def can_program(trials: Trials, slopes: Slopes) -> bool:
+    """Whether the gradients of all of a case's rows fit in one batch and one program."""
     rows = trials.objective.members.shape[1]
-    return bool(rows * trials.region.size <= MOST_COEFFICIENTS and rows <= trials.capacity)
+    most = min(
+        MOST_COEFFICIENTS // trials.region.size, max(trials.affordable(JACOBIAN_WORK, slopes.passes), 16)
+    )
+    return bool(rows <= min(most, trials.capacity))
 
 
 def polish_linearly(trials: Trials, starts: Starts, slopes: Slopes) -> Iterator[None]:

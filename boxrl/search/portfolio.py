@@ -9,7 +9,7 @@ from boxrl.deadline import Deadline
 from boxrl.network.model import Model
 from boxrl.options import Sampler
 from boxrl.search.runners import fastest_runner
-from boxrl.search.sampling import Sampling
+from boxrl.search.sampling import FEW_INPUTS, Sampling
 from boxrl.search.sweeping import Sweeper
 from boxrl.search.trials import Trials
 from boxrl.spec.cases import Cases
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # Microseconds. Reading the graph costs about 50,000, so some replays are worth trying first.
 OPENING_WORK = 1000.0
+OPENING_READINGS = 10
 SWEEP_WORK = 3000.0
 LONGEST_OPENING = 12_000.0  # while each batch closes a good part of the gap
 SURVEY_WORK = 1500.0
@@ -115,11 +116,15 @@ class Search:
 
     def _open(self) -> str:
         trials, waiting = self._trials, self._trials.candidates
-        count = trials.affordable(OPENING_WORK)
+        # A large file is slow to turn into a graph, and with few inputs each sample has a fair chance.
+        work = max(
+            OPENING_WORK, OPENING_READINGS * trials.runner.reading * (trials.region.size <= FEW_INPUTS)
+        )
+        count = trials.affordable(work)
         self._sampling.centres((count + 1) // 2)
         if not waiting.waiting:
             self._try_starts(OPENING_WORK)
-        if waiting.waiting or not trials.region.size or trials.point_work > OPENING_WORK:
+        if waiting.waiting or not trials.region.size or trials.point_work > work:
             return "sampling"
         self._sampling.survey(count)
         if waiting.waiting or trials.point_work > SWEEP_WORK / 24:

@@ -28,6 +28,7 @@ def minimise(
 
     Inputs are measured in spans and values in the first gradient's size, so that units do not matter.
     """
+    deadline.check()
     from scipy.optimize import Bounds, minimize
 
     boxes = np.array([box])
@@ -39,7 +40,8 @@ def minimise(
     def scaled(offset: Array) -> tuple[float, Array]:
         nonlocal scale, left
         left -= 1
-        if left < 0 or deadline.expired:
+        deadline.check()
+        if left < 0:
             raise _Stop
         value, gradient = function(region.snap(boxes, (start + offset * span)[None]))
         gradient = gradient.ravel() * span

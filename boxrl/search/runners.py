@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # The most numbers that a batch may hold over all of a graph's nodes.
 GRAPH_NUMBERS = 24_000_000
+REPLAY_WORK = 20.0  # microseconds of overhead on each replay
+BYTES_PER_MICROSECOND = 20_000
 AGREEMENT = 0.01  # between outputs that lie within -1 and 1
 
 
@@ -27,9 +29,11 @@ class Singly:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        # Microseconds a point. Only sizes are known: every weight is read, and an image's many times over.
+        # Microseconds. Only sizes are known: every weight is read, and an image's many times over.
+        self.reading = model.stored_bytes / BYTES_PER_MICROSECOND
         is_image = any(sum(length > 1 for length in port.shape) > 1 for port in model.inputs)
-        self.cost = 20 + model.stored_bytes / 20_000 + model.input_count * (0.2 if is_image else 0.01)
+        self.cost = REPLAY_WORK + self.reading + model.input_count * (0.2 if is_image else 0.01)  # of a point
+        self.batch_cost = 0.0  # of a batch, whatever its size
 
     def run(self, x: Array, threads: int) -> Array:
         return np.array([self.model.replay(point) for point in x])
@@ -45,9 +49,9 @@ class Batched(Singly):
         super().__init__(model)
         try:
             self.capacity = max(GRAPH_NUMBERS // sum(node.size for node in model.graph.nodes), 1)
-            self.cost = model.cost
+            self.cost, self.batch_cost = model.cost, min(self.reading, 4 * model.cost)
         except Unsupported:
-            self.cost = max(self.cost - 20, model.cost)
+            self.cost = max(self.cost - REPLAY_WORK, model.cost)
 
     def run(self, x: Array, threads: int) -> Array:
         return self.model.evaluate(x, threads)

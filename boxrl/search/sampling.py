@@ -9,6 +9,7 @@ from boxrl.options import Sampler
 from boxrl.search.designs import corners, design, faces
 from boxrl.search.trials import CALL_WORK, Trials
 
+FEW_INPUTS = 12  # up to here, sampling does as well as gradients
 BATCH_WORK = 2500.0
 MOST_DESIGNED = 24  # points of one survey that come from the user's sampler
 MOST_EXTREMA = 10  # outputs whose extreme points are kept

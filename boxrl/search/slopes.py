@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from boxrl.arrays import Array
+from boxrl.deadline import Deadline
 from boxrl.errors import Unsupported
 from boxrl.search.compiled import compiled
 from boxrl.search.region import Region
@@ -14,8 +15,8 @@ from boxrl.search.runners import Singly
 # From (N, outputs) weights on the outputs to the (N, free inputs) gradients of those weighted sums.
 Pullback = Callable[[Array], Array]
 
-# The most numbers in one batch of nudged points.
-NUDGED_NUMBERS = 4_000_000
+# The most numbers in one batch of nudged points, and the most microseconds.
+NUDGED_NUMBERS, NUDGED_WORK = 4_000_000, 100_000
 
 
 class Slopes(Protocol):
@@ -45,9 +46,9 @@ class Exact:
 class Differences:
     """One-sided differences towards the middle of the box, all of a gradient in one batch."""
 
-    def __init__(self, runner: Singly, region: Region, reach: float) -> None:
-        self._runner, self._region = runner, region
-        self._reach = reach  # the nudge, as a share of the span
+    def __init__(self, runner: Singly, region: Region, deadline: Deadline) -> None:
+        self._runner, self._region, self._deadline = runner, region, deadline
+        self._reach = region.resolution**0.4  # the nudge, as a share of the span
         self.passes = region.size + 1.0
 
     def run(self, boxes: Array, points: Array, threads: int = 1) -> tuple[Array, Pullback]:
@@ -57,11 +58,14 @@ class Differences:
         least = np.maximum(region.is_integer, 4 * region.resolution * np.abs(points))
         nudges = np.maximum(self._reach * region.span(boxes, points), least)
         moved = region.round(boxes, points + np.where(upper - points >= points - lower, nudges, -nudges))
-        batch = max(NUDGED_NUMBERS // (region.inputs + y.shape[1]), 1)
+        batch = (
+            int(min(NUDGED_NUMBERS / (region.inputs + y.shape[1]), NUDGED_WORK / (self._runner.cost + 1))) + 1
+        )
 
         def pullback(seeds: Array) -> Array:
             rises = np.empty(points.size)
             for start in range(0, points.size, batch):
+                self._deadline.check()
                 rows, columns = np.divmod(np.arange(start, min(start + batch, points.size)), region.size)
                 nudged = points[rows]
                 nudged[np.arange(len(rows)), columns] = moved[rows, columns]
@@ -72,9 +76,9 @@ class Differences:
         return y, pullback
 
 
-def fine_slopes(runner: Singly, region: Region) -> Slopes:
+def fine_slopes(runner: Singly, region: Region, deadline: Deadline) -> Slopes:
     """The most accurate gradients to be had."""
     try:
         return Exact(runner, region)
     except Unsupported:
-        return Differences(runner, region, region.resolution**0.4)
+        return Differences(runner, region, deadline)

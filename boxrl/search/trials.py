@@ -16,7 +16,7 @@ from boxrl.spec.cases import Cases
 
 # The most numbers in one array of a batch, and among the best points that are kept.
 BATCH_NUMBERS = 4_000_000
-KEPT_NUMBERS = 16_000_000
+KEPT_NUMBERS = 1_000_000
 CALL_WORK = 100.0  # NumPy's and onnxruntime's overhead on one batch, in microseconds
 UNINTERRUPTED_WORK = 50_000.0  # between two looks at the deadline
 COORDINATE_WORK = 0.008  # to draw, move and clip one free input
@@ -44,7 +44,7 @@ class Trials:
         widths = cases.inner_upper.max(axis=0) - cases.inner_lower.min(axis=0)
         self.candidates = Candidates(np.where(widths > ENDLESS, 1, widths))
         self.threads = 1
-        self.work = 0.0
+        self.work = self.runs = 0.0
         box_count, self.case_count = len(cases.limits), len(cases.members)
         self.open: Array = np.repeat(region.usable, self.case_count)
         self.out_of_range = np.zeros(len(self.open), bool)  # by the boundary check
@@ -78,12 +78,17 @@ class Trials:
 
     def affordable(self, work: float, passes: float = 1) -> int:
         """How many points a batch may hold, if it is to take about this much work."""
+        work = max(work, self.runner.batch_cost)
         return min(max(int(work * self.threads / (passes * self.point_work)), 1), self.capacity)
+
+    def _spend(self, runs: float, calls: int) -> None:
+        self.runs += runs
+        self.work += runs * self.point_work + calls * (CALL_WORK + self.runner.batch_cost)
 
     def run(self, boxes: Array, points: Array) -> tuple[Array, Array]:
         """Whole inputs and the runner's outputs, not yet recorded."""
         x = self.region.expand(boxes, points)
-        self.work += CALL_WORK + len(x) * self.point_work
+        self._spend(len(x), 1)
         size, parts = self.affordable(UNINTERRUPTED_WORK), []
         for start in range(0, len(x), size):
             self.deadline.check()
@@ -110,7 +115,7 @@ class Trials:
         boxes = goals // self.case_count
         x = self.region.expand(boxes, points)
         y, pullback = slopes.run(boxes, points, self.threads)
-        self.work += 2 * CALL_WORK + len(x) * slopes.passes * self.point_work
+        self._spend(len(x) * slopes.passes, 2)
         own = self.own(self.record(boxes, points, x, y), goals)
         rows = self.objective.members[goals % self.case_count]
         shares = np.zeros((len(goals), len(self.weights)))
@@ -154,7 +159,9 @@ class Trials:
         margins = own.max(axis=1)
         np.minimum.at(self.margins, goals, margins)
         np.minimum.at(self._kept_scores, slots, scores)
-        kept = scores == self._kept_scores[slots]
+        kept = np.flatnonzero(scores == self._kept_scores[slots])
+        kept = kept[slots[kept].argsort()]
+        kept = kept[np.diff(slots[kept], prepend=-1) != 0]  # equal scores would copy a slot many times
         self._kept[slots[kept]] = points[at[kept]]
         best = np.lexsort((scores, margins))[0]
         point = at[best, None]
