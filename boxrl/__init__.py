@@ -4,11 +4,14 @@ from boxrl.version import __version__
 
 TYPE_CHECKING = False  # importing `typing` would cost the command line milliseconds
 if TYPE_CHECKING:
-    from boxrl.api import Network, bounds, check, estimate, load
+    from boxrl.api import Network, batch, bounds, check, estimate, load
+    from boxrl.batching.summary import Batch, BatchRow
     from boxrl.errors import BoxRLError
     from boxrl.result import Estimate, OutputBounds, OutputRange, Point, Result, Verdict
 
 __all__ = [
+    "Batch",
+    "BatchRow",
     "BoxRLError",
     "Estimate",
     "Network",
@@ -18,6 +21,7 @@ __all__ = [
     "Result",
     "Verdict",
     "__version__",
+    "batch",
     "bounds",
     "check",
     "estimate",
@@ -30,7 +34,7 @@ def __getattr__(name: str) -> object:
     if name in __all__:
         from importlib import import_module
 
-        for home in ("errors", "result", "api"):
+        for home in ("errors", "result", "batching.summary", "api"):
             if hasattr(module := import_module(f"boxrl.{home}"), name):
                 return getattr(module, name)
     raise AttributeError(f"module 'boxrl' has no attribute {name!r}")

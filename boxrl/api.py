@@ -1,7 +1,7 @@
 """The Python interface. Each flag of the command line is a keyword here."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from boxrl.binding.models import ModelSource, ModelSources, open_model
@@ -10,11 +10,13 @@ from boxrl.network.ports import Port
 from boxrl.options import Arithmetic, Sampler
 from boxrl.request import Request, checked_options
 from boxrl.result import Estimate, OutputBounds, Result
-from boxrl.saving import answer_files, require_writable, write_file
+from boxrl.saving import answer_files, require_all_writable, write_file
 from boxrl.sources import PropertySource
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from boxrl.batching.summary import Batch
 
 NetworkSource: TypeAlias = "ModelSource | Network"
 NetworkSources: TypeAlias = "NetworkSource | Mapping[str, NetworkSource]"
@@ -70,6 +72,7 @@ def check(
     no_cache: bool = False,
     result: Target = None,
     save_violation: Target = None,
+    report: Target = None,
 ) -> Result:
     """Find a counterexample to the property, prove that there is none, or say why neither was possible.
 
@@ -89,11 +92,17 @@ def check(
         arithmetic=arithmetic,
     )
     request = Request(options, cache=cache and not no_cache)
-    targets = _targets(result, save_violation, [*_each(network), prop])
-    from boxrl import checking
+    targets = _targets([result, save_violation, report], [*_each(network), prop])
+    if targets[2] is None:
+        from boxrl.checking import check_in_time
 
-    answer = checking.check(_sources(network), prop, request)
-    _save(answer, *targets)
+        answer = check_in_time(_sources(network), prop, request)
+    else:
+        from boxrl.report.checked import check_and_report
+
+        answer, page = check_and_report(_sources(network), prop, request)
+        write_file(targets[2], page)
+    _save(answer, *targets[:2])
     return answer
 
 
@@ -117,7 +126,7 @@ def estimate(
     """
     options = checked_options(timeout=timeout, seed=seed, jobs=jobs, sampler=sampler)
     request = Request(options, cache=cache and not no_cache)
-    targets = _targets(result, save_violation, [*_each(network), prop])
+    targets = _targets([result, save_violation], [*_each(network), prop])
     from boxrl import estimating
 
     answer = estimating.estimate(_sources(network), prop, request, samples)
@@ -154,6 +163,48 @@ def bounds(
     return bounding.bounds(_sources(network), region, request, tolerance)
 
 
+def batch(
+    table: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    scheduler: str | None = None,
+    timeout: float | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    arithmetic: Arithmetic = "float",
+    sampler: Sampler = "mdu",
+    search: bool = True,
+    proof: bool = True,
+    cache: bool = True,
+    no_search: bool = False,
+    no_proof: bool = False,
+    no_cache: bool = False,
+    progress: Callable[[str], None] | None = None,
+) -> "Batch":
+    """Check every row of an instances.csv in worker processes, or on the Dask cluster at `scheduler`.
+
+    The folder `out` gets results.csv, the witnesses and report.html; a second call resumes from it.
+    `timeout` replaces the table's own. A row that fails has the verdict "error", and raises nothing.
+    `progress` is called with a line of status, several times a second.
+    """
+    from boxrl.batching.running import run_batch
+
+    return run_batch(
+        table,
+        out,
+        scheduler=scheduler,
+        cache=cache and not no_cache,
+        progress=progress,
+        timeout=timeout,
+        seed=seed,
+        jobs=jobs,
+        arithmetic=arithmetic,
+        sampler=sampler,
+        search=search and not no_search,
+        proof=proof and not no_proof,
+    )
+
+
 def _source(network: NetworkSource) -> ModelSource:
     return network._model if isinstance(network, Network) else network
 
@@ -168,10 +219,9 @@ def _each(network: NetworkSources) -> list[NetworkSource]:
     return list(network.values()) if isinstance(network, Mapping) else [network]
 
 
-def _targets(result: Target, violation: Target, sources: list[object]) -> list[str | None]:
-    paths = [None if target is None else os.fspath(target) for target in (result, violation)]
-    require_writable(paths[0], sources)
-    require_writable(paths[1], [*sources, result])
+def _targets(targets: list[Target], sources: list[object]) -> list[str | None]:
+    paths = [None if target is None else os.fspath(target) for target in targets]
+    require_all_writable(paths, sources)
     return paths
 
 

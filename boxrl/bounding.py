@@ -1,6 +1,7 @@
 """Each output's range over a region: attained from inside, certified from outside."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -8,11 +9,15 @@ import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.binding.models import ModelSources, only_model
+from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError, OutOfTime
 from boxrl.memory import Memory
 from boxrl.network.model import Model
 from boxrl.network.ports import Port
+from boxrl.options import Options
+from boxrl.patience import wait_for
 from boxrl.problem import Problem
+from boxrl.processes import OVERDUE
 from boxrl.ranges import Ranges, output_ranges
 from boxrl.request import Request, positive_number
 from boxrl.result import OutputBounds, OutputRange
@@ -31,30 +36,60 @@ def bounds(
     network: ModelSources, region: "PropertySource | Box", request: Request, tolerance: float
 ) -> OutputBounds:
     tolerance = positive_number("tolerance", tolerance) if tolerance != 0 else 0.0
-    count = 0
-    try:
+    known = _Known()
+
+    def work() -> None:
         if isinstance(region, Box):
             model = only_model(network, "the box")
-            problem = Problem(model, _box_property(model, region))
+            problem = known.problem = Problem(model, _box_property(model, region))
         else:
-            problem = pose(network, open_property(region), request.deadline)
-        count = problem.model.output_count
-        ranges = _ranges(problem, request, tolerance)
-        outputs = [_output(problem, ranges, position) for position in range(count)]
-        reason = ranges.reason
-    except OutOfTime:
-        outputs = [OutputRange(f"Y_{position}", None, None, None) for position in range(count)]
-        reason = "time ran out before any point was tried"
-    return OutputBounds(tuple(outputs), reason, request.seconds, request.options.seed)
+            problem = known.problem = pose(network, open_property(region), request.deadline)
+        memory = Memory(problem, request) if request.cache else None
+        starts = memory.extrema() if memory else None
+        ranges = output_ranges(problem, request.options, request.deadline, tolerance, starts, known.watch)
+        known.watch(lambda: ranges)
+        if memory:
+            memory.keep_extrema(ranges.attained_at[np.isfinite(ranges.attained)])
+
+    return OutputBounds(*known.after(work, request.deadline), request.seconds, request.options.seed)
 
 
-def _ranges(problem: Problem, request: Request, tolerance: float) -> Ranges:
-    memory = Memory(problem, request) if request.cache else None
-    starts = memory.extrema() if memory else None
-    ranges = output_ranges(problem, request.options, request.deadline, tolerance, starts)
-    if memory:
-        memory.keep_extrema(ranges.attained_at[np.isfinite(ranges.attained)])
-    return ranges
+def ranges_in_time(
+    problem: Problem, options: Options, deadline: Deadline, starts: Array | None
+) -> tuple[tuple[OutputRange, ...], str]:
+    """The ranges of a problem that is posed already, and why the work on them ended."""
+    known = _Known(problem)
+
+    def work() -> None:
+        ranges = output_ranges(problem, options, deadline, starts=starts, watch=known.watch)
+        known.watch(lambda: ranges)
+
+    return known.after(work, deadline)
+
+
+class _Known:
+    """The best so far, which can be read even while the work is stuck."""
+
+    def __init__(self, problem: Problem | None = None) -> None:
+        self.problem = problem
+        self._so_far: Callable[[], Ranges] | None = None
+
+    def watch(self, so_far: Callable[[], Ranges]) -> None:
+        self._so_far = so_far
+
+    def after(self, work: Callable[[], None], deadline: Deadline) -> tuple[tuple[OutputRange, ...], str]:
+        with suppress(OutOfTime):
+            wait_for(work, deadline, lambda: None)
+        if self.problem is None:
+            return (), "time ran out while reading the files"
+        positions = range(self.problem.model.output_count)
+        if self._so_far is None:
+            blanks = (OutputRange(f"Y_{position}", None, None, None) for position in positions)
+            return tuple(blanks), "time ran out before any point was tried"
+        ranges = self._so_far()
+        return tuple(
+            _output(self.problem, ranges, position) for position in positions
+        ), ranges.reason or OVERDUE
 
 
 def _output(problem: Problem, ranges: Ranges, position: int) -> OutputRange:

@@ -1,14 +1,19 @@
 """The main job: from a network and a property, past the cache and through the schedule, to a result."""
 
+from collections.abc import Callable
+
 from boxrl.arrays import Array
 from boxrl.binding.models import ModelSources
 from boxrl.errors import OutOfTime
+from boxrl.patience import wait_for
 from boxrl.problem import Problem
+from boxrl.processes import OVERDUE
 from boxrl.request import Request
 from boxrl.result import Result, Verdict
 from boxrl.schedule import Outcome, decide
 from boxrl.sources import (
     PropertySource,
+    PropertyText,
     explanation,
     named_point,
     open_property,
@@ -24,20 +29,38 @@ def check(
     *,
     explain: bool = True,
     worth_storing: float = 0.0,
+    posed: Callable[[Problem], None] | None = None,
 ) -> Result:
     """Answer the question. To be cached, an answer must both take and leave `worth_storing` seconds."""
     try:
-        result = _answer(network, prop, request, explain, worth_storing)
+        text = open_property(prop)
+        problem = pose(network, text, request.deadline)
+        if posed:
+            posed(problem)
+        result = _answer(problem, text, request, explain, worth_storing)
     except OutOfTime:
         result = Result(Verdict.UNKNOWN, reason="time ran out while reading the files", timed_out=True)
     return result._replace(seconds=request.seconds, seed=request.options.seed)
 
 
-def _answer(
-    network: ModelSources, prop: PropertySource, request: Request, explain: bool, worth_storing: float
+def check_in_time(
+    network: ModelSources,
+    prop: PropertySource,
+    request: Request,
+    posed: Callable[[Problem], None] | None = None,
 ) -> Result:
-    text = open_property(prop)
-    problem = pose(network, text, request.deadline)
+    """`check`, for a caller that no supervising process would stop."""
+
+    def overdue() -> Result:
+        result = Result(Verdict.UNKNOWN, reason=OVERDUE, timed_out=True)
+        return result._replace(seconds=request.seconds, seed=request.options.seed)
+
+    return wait_for(lambda: check(network, prop, request, posed=posed), request.deadline, overdue)
+
+
+def _answer(
+    problem: Problem, text: PropertyText, request: Request, explain: bool, worth_storing: float
+) -> Result:
     if not request.cache:
         outcome = decide(problem, request.options, request.deadline, progress=request.progress)
         return result_of(problem, outcome, explain)

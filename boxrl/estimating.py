@@ -8,6 +8,7 @@ from boxrl.arrays import Array
 from boxrl.binding.models import ModelSources
 from boxrl.cache import Store, digest
 from boxrl.errors import OutOfTime, Unsupported
+from boxrl.patience import wait_for
 from boxrl.problem import Problem
 from boxrl.request import Request, whole_number
 from boxrl.result import Estimate, Verdict
@@ -33,17 +34,26 @@ KEPT_NUMBERS = 2**24  # more samples than fit here are drawn again from the seed
 def estimate(network: ModelSources, prop: PropertySource, request: Request, samples: int | None) -> Estimate:
     if samples is not None:
         samples = whole_number("samples", samples, 1, MAX_SAMPLES)
-    answer = Estimate(Verdict.UNKNOWN)
-    try:
-        text = open_property(prop)
-        problem = pose(network, text, request.deadline)
-        for answer in _stages(problem, request, samples or SAMPLES_PER_INPUT * problem.model.input_count):
-            if request.progress:
-                request.progress(answer.method)
-    except OutOfTime:
-        answer = answer._replace(reason=f"time ran out during {answer.method or 'reading'}", timed_out=True)
-    except Unsupported as error:
-        answer = answer._replace(reason=str(error))
+    known = [Estimate(Verdict.UNKNOWN)]
+
+    def work() -> Estimate:
+        try:
+            problem = pose(network, open_property(prop), request.deadline)
+            for stage in _stages(problem, request, samples or SAMPLES_PER_INPUT * problem.model.input_count):
+                known.append(stage)
+                if request.progress:
+                    request.progress(stage.method)
+        except OutOfTime:
+            return overdue()
+        except Unsupported as error:
+            return known[-1]._replace(reason=str(error))
+        return known[-1]
+
+    def overdue() -> Estimate:
+        stage = known[-1]
+        return stage._replace(reason=f"time ran out during {stage.method or 'reading'}", timed_out=True)
+
+    answer = wait_for(work, request.deadline, overdue)
     cached = answer.cached and answer.verdict != Verdict.UNKNOWN
     return answer._replace(seconds=request.seconds, seed=request.options.seed, cached=cached)
 

@@ -7,6 +7,8 @@ TYPE_CHECKING = False  # the supervising process imports this module, and never 
 if TYPE_CHECKING:
     from typing import Any
 
+GRACE_SECONDS = 0.35  # past the timeout, for the work to say how far it came; then it is killed
+OVERDUE = "time ran out inside one slow step"
 CRASHED = "the work crashed, in native code or for lack of memory"
 # We run our own threads, and starting OpenBLAS's takes longer than many answers. By default onnxruntime
 # reports usage to Microsoft, and spends part of its start-up on that.

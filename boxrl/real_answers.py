@@ -22,7 +22,9 @@ def with_exact_witnesses(result: Result, model: "Model", witnesses: "Sequence[Ex
     verb = "also break" if first.floats_agree else "do not break"
     return result._replace(
         reason=f"the nearest floats {verb} the property in {model.replayer}",
-        counterexamples=tuple(Point(_named(model.inputs, w.x), _named(model.outputs, w.y)) for w in witnesses),
+        counterexamples=tuple(
+            Point(_named(model.inputs, w.x), _named(model.outputs, w.y)) for w in witnesses
+        ),
         replayer="exact arithmetic" if first.y.dtype.hasobject else "rigorous enclosures",
         floats_agree=first.floats_agree,
     )
@@ -32,6 +34,16 @@ def _named(ports: "Sequence[Port]", values: "Array") -> "dict[str, Array]":
     from boxrl.network.ports import unflatten
 
     return unflatten([port._replace(dtype=values.dtype) for port in ports], values)
+
+
+def as_floats(tensor: "Array") -> "Array":
+    """The nearest float64s, also to fractions."""
+    import numpy as np
+
+    from boxrl.spec.numbers import nearest_float
+
+    rounded = np.vectorize(nearest_float, [np.float64])(tensor) if tensor.dtype.hasobject else tensor
+    return np.asarray(rounded, np.float64)
 
 
 def as_text(number: object) -> str:

@@ -54,9 +54,14 @@ class Result(NamedTuple):
     def __bool__(self) -> NoReturn:
         raise TypeError(NO_TRUTH_VALUE)
 
+    def _repr_html_(self) -> str:
+        from boxrl.report.notebook import answer_html
+
+        return answer_html(self)
+
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        return _fields(self, counterexample=self.counterexample)
+        return as_dict(self, counterexample=self.counterexample)
 
 
 class Estimate(NamedTuple):
@@ -84,9 +89,14 @@ class Estimate(NamedTuple):
     def __bool__(self) -> NoReturn:
         raise TypeError(NO_TRUTH_VALUE)
 
+    def _repr_html_(self) -> str:
+        from boxrl.report.notebook import answer_html
+
+        return answer_html(self)
+
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        return _fields(self)
+        return as_dict(self)
 
 
 class OutputRange(NamedTuple):
@@ -106,12 +116,17 @@ class OutputBounds(NamedTuple):
     seconds: float = 0.0
     seed: int = 0
 
+    def _repr_html_(self) -> str:
+        from boxrl.report.notebook import bounds_html
+
+        return bounds_html(self)
+
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        return _fields(self)
+        return as_dict(self)
 
 
-def _fields(record: Any, **more: Any) -> dict[str, Any]:
+def as_dict(record: Any, **more: Any) -> dict[str, Any]:
     return {name: _plain(value) for name, value in (record._asdict() | more).items() if name != "declared"}
 
 
@@ -122,7 +137,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str):
         return str(value)
     if hasattr(value, "_asdict"):
-        return _fields(value)
+        return as_dict(value)
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
     if hasattr(value, "denominator") and not isinstance(value, int):

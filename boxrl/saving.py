@@ -7,9 +7,12 @@ from boxrl.errors import BoxRLError
 
 TYPE_CHECKING = False  # the supervising process imports this module, and never `typing`
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from boxrl.result import Estimate, Point, Result
 
 ERROR_FILE = b"error\n"
+DRAFT_PREFIX = ".boxrl-"
 
 
 def answer_files(answer: "Result | Estimate", result: str | None, violation: str | None) -> dict[str, bytes]:
@@ -27,11 +30,10 @@ def _arrays_file(point: "Point", archive: bool) -> bytes:
 
     import numpy as np
 
-    from boxrl.spec.numbers import nearest_float
+    from boxrl.real_answers import as_floats
 
     # Fractions could only be saved as a pickle.
-    rounded = np.vectorize(nearest_float, [np.float64])
-    inputs = {name: rounded(t) if t.dtype.hasobject else t for name, t in point.inputs.items()}
+    inputs = {name: as_floats(t) if t.dtype.hasobject else t for name, t in point.inputs.items()}
     file, tensors = io.BytesIO(), list(inputs.values())
     if archive:
         from zipfile import ZipFile  # np.savez takes names as keywords, and a model may call its input "file"
@@ -45,7 +47,12 @@ def _arrays_file(point: "Point", archive: bool) -> bytes:
     return file.getvalue()
 
 
-def require_writable(target: str | None, others: list[object]) -> None:
+def require_all_writable(targets: "Sequence[str | None]", sources: "Sequence[object]") -> None:
+    for position, target in enumerate(targets):
+        require_writable(target, [*sources, *targets[:position]])
+
+
+def require_writable(target: str | None, others: "Sequence[object]") -> None:
     """Refuse a hopeless or harmful place for an answer now, rather than after the work."""
     if target is None:
         return
@@ -64,7 +71,7 @@ def write_file(path: str, data: bytes) -> None:
         if os.path.lexists(path) and not stat.S_ISREG(os.lstat(path).st_mode):
             _write(path, "wb", data)  # a rename would replace the link, pipe or device itself
             return
-        draft = os.path.join(os.path.dirname(path), f".boxrl-{os.urandom(8).hex()}")
+        draft = os.path.join(os.path.dirname(path), DRAFT_PREFIX + os.urandom(8).hex())
         try:
             _write(draft, "xb", data)
             os.replace(draft, path)

@@ -4,9 +4,12 @@ from argparse import ArgumentParser, Namespace
 
 from boxrl.cli import shared
 from boxrl.cli.reply import Reply
-from boxrl.cli.text import interval, table, tensor_lines
+from boxrl.cli.text import table
 from boxrl.request import Request
 from boxrl.result import OutputBounds
+from boxrl.wording import interval, tensor_lines
+
+STUCK = "time ran out inside one step that could not be interrupted, so no range could be fetched"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,7 +30,7 @@ def run(arguments: Namespace, started: float) -> Reply:
         return reply(bounds(arguments.network, arguments.prop, request, arguments.tolerance))
 
     def overdue(request: Request) -> Reply:
-        return reply(OutputBounds((), shared.OVERDUE, request.seconds, request.options.seed))
+        return reply(OutputBounds((), STUCK, request.seconds, request.options.seed))
 
     def reply(answer: OutputBounds) -> Reply:
         lines = [shared.json_text(answer.to_dict())] if arguments.json else _text(answer, arguments)
@@ -38,11 +41,11 @@ def run(arguments: Namespace, started: float) -> Reply:
 
 def _text(answer: OutputBounds, arguments: Namespace) -> list[str]:
     rows = [(o.name, interval(o.attained), interval(o.certified, outward=True)) for o in answer.outputs]
-    lines = table([("output", "attained", "certified"), *rows])
+    lines = table([("output", "attained", "certified"), *rows]) if rows else []
     if arguments.verbose:
         for output in answer.outputs:
             for end, inputs in zip(("least", "greatest"), output.attained_at or (), strict=False):
                 lines += [f"{output.name} is {end} at {line}" for line in tensor_lines("X", inputs, True)]
-    if not arguments.quiet:
+    if not arguments.quiet or not rows:
         lines.append(f"{answer.reason} ({answer.seconds:.2f} s)".lstrip())
     return lines

@@ -2,12 +2,11 @@
 Exits 0 if it holds, 1 if it is violated, 3 if undecided, 2 on bad input."""
 
 from argparse import ArgumentParser, Namespace
-from typing import get_args
 
 from boxrl.cli import shared
 from boxrl.cli.reply import Reply
 from boxrl.cli.text import headline, point_lines
-from boxrl.options import Arithmetic
+from boxrl.processes import OVERDUE
 from boxrl.request import Request
 from boxrl.result import Result, Verdict
 
@@ -18,29 +17,31 @@ def add_arguments(parser: ArgumentParser) -> None:
     shared.add_question(parser)
     shared.add_answer_files(parser)
     parser.add_argument("--count", type=int, metavar="K", help="look for K distinct counterexamples")
-    parser.add_argument(
-        "--arithmetic",
-        choices=get_args(Arithmetic),
-        help="ask about the model as it runs (float, the default), or the mathematical network alone (real)",
-    )
-    parser.add_argument("--no-search", dest="search", action="store_false", help="run the provers only")
-    parser.add_argument(
-        "--no-proof", dest="proof", action="store_false", help="only look for counterexamples"
-    )
+    parser.add_argument("--report", metavar="FILE.html", help="write a page that shows the answer")
+    shared.add_methods(parser)
 
 
 def run(arguments: Namespace, started: float) -> Reply:
     def work(request: Request) -> Reply:
+        if arguments.report:
+            from boxrl.report.checked import check_and_report
+
+            return reply(*check_and_report(arguments.network, arguments.prop, request))
         from boxrl.checking import check
 
         return reply(check(arguments.network, arguments.prop, request))
 
     def overdue(request: Request) -> Reply:
-        result = Result(Verdict.UNKNOWN, reason=shared.OVERDUE, timed_out=True)
+        result = Result(Verdict.UNKNOWN, reason=OVERDUE, timed_out=True)
         return reply(result._replace(seconds=request.seconds, seed=request.options.seed))
 
-    def reply(result: Result) -> Reply:
-        return shared.verdict_reply(arguments, result, lambda: _text(result, arguments))
+    def reply(result: Result, page: bytes = b"") -> Reply:
+        reply = shared.verdict_reply(arguments, result, lambda: _text(result, arguments))
+        if arguments.report:
+            from boxrl.report.verdict import bare_page
+
+            reply.files[arguments.report] = page or bare_page(result)
+        return reply
 
     return shared.ask(arguments, started, work, overdue)
 

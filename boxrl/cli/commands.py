@@ -16,6 +16,7 @@ COMMANDS = {
     "check": "find a counterexample to a property, or prove that there is none",
     "bounds": "each output's range over a property's input region",
     "estimate": "judge a property from sampled extrema, with no proof",
+    "batch": "check every instance in a table, on this machine or a Dask cluster",
     "verify": "answer a VNN-LIB 2.0 query through the standard's command line",
     "supports": "what verify can handle, in the standard's words",
     "cache": "show or clear the stored answers",

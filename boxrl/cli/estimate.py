@@ -5,9 +5,11 @@ from argparse import ArgumentParser, Namespace
 
 from boxrl.cli import shared
 from boxrl.cli.reply import Reply
-from boxrl.cli.text import headline, interval, point_lines, shortened, table
+from boxrl.cli.text import headline, point_lines, shortened, table
+from boxrl.processes import OVERDUE
 from boxrl.request import Request
 from boxrl.result import Estimate, Verdict
+from boxrl.wording import interval
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,7 +25,7 @@ def run(arguments: Namespace, started: float) -> Reply:
         return reply(estimate(arguments.network, arguments.prop, request, arguments.samples))
 
     def overdue(request: Request) -> Reply:
-        answer = Estimate(Verdict.UNKNOWN, reason=shared.OVERDUE, timed_out=True)
+        answer = Estimate(Verdict.UNKNOWN, reason=OVERDUE, timed_out=True)
         return reply(answer._replace(seconds=request.seconds, seed=request.options.seed))
 
     def reply(answer: Estimate) -> Reply:

@@ -32,7 +32,8 @@ class Display:
         if self._log or seconds < QUIET_SECONDS or seconds - self._shown_at < _REDRAW_SECONDS:
             return
         columns = os.get_terminal_size(2).columns or 80
-        line = f"{seconds:.1f} of {self._timeout:g} s  {self._status}"[: columns - 1]
+        limit = f" of {self._timeout:g}" if self._timeout < float("inf") else ""
+        line = f"{seconds:.1f}{limit} s  {self._status}"[: columns - 1]
         say("stderr", "\r" + line.ljust(self._width))
         self._shown_at, self._width = seconds, len(line)
 

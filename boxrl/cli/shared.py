@@ -9,22 +9,24 @@ from boxrl.cli.networks import add_named_networks, choose_networks
 from boxrl.cli.reply import EXIT_CODES, Reply, failure
 from boxrl.cli.supervisor import supervise
 from boxrl.errors import BoxRLError
-from boxrl.options import Options, Sampler
+from boxrl.options import Arithmetic, Options, Sampler
+from boxrl.processes import GRACE_SECONDS
 from boxrl.request import Request, checked_options
 from boxrl.result import Estimate, Result
-from boxrl.saving import answer_files, require_writable
-
-GRACE_SECONDS = 0.35  # past the timeout, for the work to say how far it came
-OVERDUE = "time ran out inside one step, which was stopped"
+from boxrl.saving import answer_files, require_all_writable, require_writable
 
 
 def add_question(parser: ArgumentParser) -> None:
     parser.add_argument("network", nargs="?", metavar="NET", help="an ONNX model, perhaps gzipped")
     parser.add_argument("prop", metavar="PROP", help="a VNN-LIB property, perhaps gzipped")
     add_named_networks(parser)
-    parser.add_argument("--timeout", type=float, metavar="S", help="seconds, start-up included (default 60)")
+    add_common(parser, timeout="seconds, start-up included (default 60)", jobs="cores to use (default: all)")
+
+
+def add_common(parser: ArgumentParser, timeout: str, jobs: str) -> None:
+    parser.add_argument("--timeout", type=float, metavar="S", help=timeout)
     parser.add_argument("--seed", type=int, metavar="N", help="for the random search (default 0)")
-    parser.add_argument("--jobs", type=int, metavar="N", help="cores to use (default: all)")
+    parser.add_argument("--jobs", type=int, metavar="N", help=jobs)
     parser.add_argument(
         "--sampler", choices=get_args(Sampler), help="the first samples' design (default mdu)"
     )
@@ -33,6 +35,18 @@ def add_question(parser: ArgumentParser) -> None:
     volume = parser.add_mutually_exclusive_group()
     volume.add_argument("-v", "--verbose", action="store_true", help="print every value, and log each stage")
     volume.add_argument("-q", "--quiet", action="store_true", help="print the bare answer, and no progress")
+
+
+def add_methods(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--arithmetic",
+        choices=get_args(Arithmetic),
+        help="ask about the model as it runs (float, the default), or the mathematical network alone (real)",
+    )
+    parser.add_argument("--no-search", dest="search", action="store_false", help="run the provers only")
+    parser.add_argument(
+        "--no-proof", dest="proof", action="store_false", help="only look for counterexamples"
+    )
 
 
 def add_answer_files(parser: ArgumentParser) -> None:
@@ -52,7 +66,7 @@ def ask(
     sources = [*choose_networks(arguments), arguments.prop]
     require_writable(result_path, sources)
     try:
-        require_writable(given.get("save_violation"), [*sources, result_path])
+        require_all_writable([result_path, given.get("save_violation"), given.get("report")], sources)
         options = checked_options(**{name: given.get(name) for name in Options._fields})
     except BoxRLError as error:
         return failure(error, result_path)
@@ -61,13 +75,16 @@ def ask(
         return Request(options, cache=not arguments.no_cache, started=started, progress=progress)
 
     display = None
-    terminal = sys.stderr is not None and sys.stderr.isatty()
-    if arguments.verbose or (terminal and not arguments.quiet):
+    if arguments.verbose or is_watched(arguments):
         from boxrl.cli.progress import Display
 
         display = Display(started, options.timeout, log=arguments.verbose)
     limit = started + options.timeout + GRACE_SECONDS
     return supervise(lambda tell: work(request(tell)), limit, result_path, display) or overdue(request())
+
+
+def is_watched(arguments: Namespace) -> bool:
+    return not arguments.quiet and sys.stderr is not None and sys.stderr.isatty()
 
 
 def verdict_reply(arguments: Namespace, answer: Result | Estimate, text: Callable[[], list[str]]) -> Reply:

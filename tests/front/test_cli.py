@@ -8,7 +8,7 @@ import pytest
 
 from boxrl import __version__
 from boxrl.cli.commands import COMMANDS
-from boxrl.cli.text import interval, tensor_lines
+from boxrl.wording import interval, tensor_lines
 from tests.front.support import (
     BRAKE,
     HOLDING,

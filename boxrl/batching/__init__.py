@@ -1,0 +1,1 @@
+"""Many instances at once: their table, the workers that solve them, and the folder of results."""
