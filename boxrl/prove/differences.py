@@ -1,0 +1,156 @@
+"""Two close networks as the first one and their difference, so that what they share cancels unrelaxed.
+
+A pair of ReLUs on neurons z and z + d gives the results relu(z) and relu(z + d) - relu(z). That is a change
+of variables in the circuit, and each network keeps its own noise. Any pairing is sound, so samples choose it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from boxrl.arrays import Array
+from boxrl.prove.circuit import Circuit, Layer
+from boxrl.prove.links import ELEMENT_COST, Link, MatrixLink, dense
+from boxrl.prove.parts import Rectified
+from boxrl.prove.rectified_difference import RectifiedDifference
+from boxrl.prove.rounding import DOUBLE, Arithmetic, unit
+
+SAMPLES = 12
+# Pairing pays if the neurons differ by less than this share of how much they vary over the box.
+CLOSE = 0.3
+# What one term meets in the changes of variables on both sides of a link, and in the bias.
+ADDED_ROUNDINGS = 8
+
+
+class Pairs(NamedTuple):
+    """Among a layer's neurons, `count` from `start` on are paired with the `count` after them.
+
+    The new neurons are all but those second ones, then the first ones again, then the differences.
+    The new results are all but the second ones, then the differences. A `sign` of 1 is for magnitudes.
+    """
+
+    start: int = 0
+    count: int = 0
+
+    def _pieces(self, values: Array) -> tuple[Array, Array, Array, Array]:
+        middle, end = self.start + self.count, self.start + 2 * self.count
+        return values[:, :middle], values[:, self.start : middle], values[:, middle:end], values[:, end:]
+
+    def new_neurons(self, old: Array, sign: int = -1) -> Array:
+        head, first, second, tail = self._pieces(old)
+        return np.hstack([head, tail, first, second + sign * first]) if self.count else old
+
+    def old_results(self, new: Array) -> Array:
+        middle, end = self.start + self.count, new.shape[1] - self.count
+        second = new[:, self.start : middle] + new[:, end:]
+        return np.hstack([new[:, :middle], second, new[:, middle:end]]) if self.count else new
+
+    def old_sizes(self, new: Array) -> Array:
+        end = new.shape[1] - self.count
+        return self.old_results(np.delete(new, slice(end - self.count, end), axis=1))
+
+    def on_old_neurons(self, on_new: Array) -> Array:
+        """The transpose of `new_neurons`."""
+        middle, end = self.start + self.count, on_new.shape[1] - self.count
+        on_old = np.hstack([on_new[:, :middle], on_new[:, end:], on_new[:, middle : end - self.count]])
+        on_old[:, self.start : middle] += on_new[:, end - self.count : end] - on_new[:, end:]
+        return on_old
+
+    def on_new_results(self, on_old: Array) -> Array:
+        """The transpose of `old_results`."""
+        head, _, second, tail = self._pieces(on_old)
+        on_new = np.hstack([head, tail, second])
+        on_new[:, self.start : self.start + self.count] += second
+        return on_new
+
+
+def with_differences(circuit: Circuit, lower: Array, upper: Array) -> Circuit | None:
+    """The same function with close neurons paired, if it has such on this box of the model's inputs."""
+    pairs = _close_pairs(circuit, lower[circuit.free], upper[circuit.free])
+    if not pairs:
+        return None
+    layers, widths = [], {0: len(circuit.free)} | {k: layer.width for k, layer in circuit.layers.items()}
+    for k, layer in circuit.layers.items():
+        link, own = layer.link, pairs.get(k, Pairs())
+        if own.count or not pairs.keys().isdisjoint(link.sources):
+            link = PairedLink(link, own, [pairs.get(j, Pairs()) for j in link.sources], circuit.arithmetic)
+            if isinstance(layer.link, MatrixLink):
+                link = PairedMatrices(link, [widths[j] for j in link.sources], circuit.arithmetic)
+        parts = [
+            part.resized(own.count) if own.count and span.start == own.start else part
+            for part, span in layer.parts
+        ]
+        if own.count:
+            parts.append(RectifiedDifference(2 * own.count, DOUBLE, circuit.arithmetic))
+        layers.append(Layer(link, parts))
+    return Circuit(circuit.free, layers, circuit.arithmetic)
+
+
+def _close_pairs(circuit: Circuit, lower: Array, upper: Array) -> dict[int, Pairs]:
+    """Of two networks with one structure, each has a half of every part."""
+    is_upper = np.random.default_rng(0).random((SAMPLES, len(lower))) < 0.5
+    results = {0: np.where(is_upper, upper, lower).astype(circuit.arithmetic.work)}
+    pairs, ratios = {}, []
+    for k, layer in circuit.layers.items():
+        neurons = layer.link.push([results[j] for j in layer.link.sources]) + layer.link.bias
+        results[k] = layer.image(neurons, neurons)[0]
+        spans = [span for part, span in layer.parts if isinstance(part, Rectified) and part.size % 2 == 0]
+        if spans and not layer.products:
+            span = max(spans, key=lambda span: span.stop - span.start)
+            first, second = np.hsplit(neurons[:, span], 2)
+            pairs[k] = Pairs(span.start, first.shape[1])
+            ratios.append(np.abs(second - first).max(axis=0).sum() / np.ptp(first, axis=0).sum())
+    return pairs if sum(ratio < CLOSE for ratio in ratios) > len(ratios) / 2 else {}
+
+
+class PairedLink(Link):
+    """A link between changes of variables. A difference carries the noise of both of its neurons."""
+
+    has_tight_intervals = False
+
+    def __init__(self, link: Link, neurons: Pairs, results: Sequence[Pairs], arithmetic: Arithmetic) -> None:
+        self._link, self._neurons, self._results = link, neurons, results
+        self.sources, self.ceiling = link.sources, link.ceiling
+        self.bias = neurons.new_neurons(link.bias[None])[0]
+        self.cost, self.calls = link.cost + 4 * ELEMENT_COST * len(self.bias), link.calls + 4
+        self.own_error = link.own_error + 2 * ADDED_ROUNDINGS * unit(arithmetic.work)
+
+    def _old(self, values: Sequence[Array]) -> list[Array]:
+        return [pairs.old_results(value) for pairs, value in zip(self._results, values, strict=True)]
+
+    def push(self, values: Sequence[Array]) -> Array:
+        return self._neurons.new_neurons(self._link.push(self._old(values)))
+
+    def push_radius(self, radii: Sequence[Array]) -> Array:
+        return self._neurons.new_neurons(self._link.push_radius(self._old(radii)), sign=1)
+
+    def pull(self, coefficients: Array) -> list[Array]:
+        on_old = self._link.pull(self._neurons.on_old_neurons(dense(coefficients)))
+        return [pairs.on_new_results(dense(rows)) for pairs, rows in zip(self._results, on_old, strict=True)]
+
+    def noise(self, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
+        return self.noise_for(self.own_error, magnitudes, sizes)
+
+    def noise_for(self, own_error: float, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
+        """A link's noise is at least its own error times its magnitudes, so scaling it covers a larger one."""
+        noise, peak = self._link.noise(self._old(magnitudes), self._neurons.old_sizes(sizes))
+        growth = 1.01 * max(own_error / self._link.own_error, 1)
+        return self._neurons.new_neurons(noise, sign=1) * growth, 4 * peak
+
+
+class PairedMatrices(MatrixLink):
+    """The same as matrices, in which the two networks' weights cancel for intervals too."""
+
+    def __init__(self, link: PairedLink, widths: Sequence[int], arithmetic: Arithmetic) -> None:
+        starts = np.cumsum(widths)[:-1]
+        matrix = link.push(np.split(np.eye(sum(widths)), starts, axis=1)).astype(arithmetic.work)
+        unused = np.zeros(0)
+        super().__init__(
+            link.sources, np.split(matrix, starts), link.bias, unused, [], link.ceiling, arithmetic
+        )
+        self.own_error += 2 * ADDED_ROUNDINGS * unit(arithmetic.work)
+        self._paired = link
+
+    def noise(self, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
+        return self._paired.noise_for(self.own_error, magnitudes, sizes)
