@@ -19,7 +19,7 @@ from boxrl.search.runners import Batched
 from boxrl.search.slopes import Slopes, fine_slopes
 
 SAMPLE_NUMBERS = 2_000_000  # the most numbers in one batch of samples
-EVALUATIONS = 60  # of L-BFGS-B, for one extremum
+EVALUATIONS = 40  # of L-BFGS-B, for one extremum
 
 
 class Extrema(NamedTuple):

@@ -10,6 +10,8 @@ from boxrl.search.region import Region
 
 IMPORT_WORK = 250_000.0  # SciPy's optimisers take about this many microseconds to import
 SETUP_WORK = 5.0  # for each input, in a loop that cannot be interrupted
+# A line search that meets a kink does not end by itself, so it is kept short.
+OPTIONS = {"ftol": 1e-7, "maxls": 8}
 
 
 class _Stop(Exception):
@@ -35,23 +37,24 @@ def minimise(
     start = start.astype(np.float64)
     span = region.span(boxes, start[None])[0].astype(np.float64)
     span[span == 0] = 1
-    scale, left = 0.0, evaluations
+    scale, first, left = 0.0, 0.0, evaluations
 
     def scaled(offset: Array) -> tuple[float, Array]:
-        nonlocal scale, left
+        nonlocal scale, first, left
         left -= 1
         deadline.check()
         if left < 0:
             raise _Stop
         value, gradient = function(region.snap(boxes, (start + offset * span)[None]))
         gradient = gradient.ravel() * span
-        scale = scale or 4 * float(np.abs(gradient).max())
+        if not scale:
+            scale, first = 4 * float(np.abs(gradient).max()), value
         if not (scale > 0 and np.isfinite(value + gradient.sum())):
             raise _Stop
-        return value / scale, gradient / scale
+        return (value - first) / scale, gradient / scale
 
     limits = Bounds((region.lower[box] - start) / span, (region.upper[box] - start) / span)
     try:
-        minimize(scaled, 0 * start, jac=True, method="L-BFGS-B", bounds=limits, options={"ftol": 1e-12})
+        minimize(scaled, 0 * start, jac=True, method="L-BFGS-B", bounds=limits, options=OPTIONS)
     except _Stop:
         return
