@@ -102,6 +102,8 @@ def test_absolute_and_roundings_follow_the_coefficients(case):
     additions = np.count_nonzero(coefficients, axis=0).max(initial=0) - 1
     products = not np.isin(coefficients, (0, 1, -1)).all()
     assert case.op.roundings(case.graph().outputs[0]) >= additions + products
+    if case.op.mixes:
+        np.testing.assert_array_equal(matrix(case.op.support(), case.shapes), coefficients != 0)
 
 
 @pytest.mark.parametrize(

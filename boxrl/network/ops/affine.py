@@ -170,6 +170,9 @@ class Dense(Affine):
     def absolute(self) -> Affine:
         return Dense(np.abs(self.weight), self.uncertainty)
 
+    def support(self) -> Affine:
+        return Dense((self.weight != 0).astype(self.weight.dtype))
+
     def roundings(self, node: Node) -> int:
         return self._terms
 

@@ -52,6 +52,16 @@ class Convolution(Affine):
     def _apply(self, images: Array, shape: Shape) -> Array:
         """Map (channels, *space, images) to `shape`, likewise. With images last, copies move long runs."""
 
+    @abstractmethod
+    def with_weight(self, weight: Array, uncertainty: float = 0.0) -> "Convolution":
+        """The same windows and groups."""
+
+    def absolute(self) -> Affine:
+        return self.with_weight(np.abs(self.weight), self.uncertainty)
+
+    def support(self) -> Affine:
+        return self.with_weight((self.weight != 0).astype(self.weight.dtype))
+
     def linear(self, *arrays: Array) -> Array:
         x = arrays[0]
         source, shape = x.shape[1:], self.shape(x.shape[1:])
@@ -97,8 +107,8 @@ class Conv(Convolution):
         unread = np.subtract(node.inputs[0].shape[2:], self.windows.extent(node.shape[2:])).tolist()
         return (ConvTranspose(self.weight, *self.windows[1:], self.groups, unread, self.uncertainty),)
 
-    def absolute(self) -> Affine:
-        return Conv(np.abs(self.weight), *self.windows[1:], self.groups, self.uncertainty)
+    def with_weight(self, weight: Array, uncertainty: float = 0.0) -> Convolution:
+        return Conv(weight, *self.windows[1:], self.groups, uncertainty)
 
     def roundings(self, node: Node) -> int:
         return self._terms
@@ -156,11 +166,8 @@ class ConvTranspose(Convolution):
     def adjoints(self, node: Node) -> tuple[Affine, ...]:
         return (Conv(self.weight, *self._net[1:], self.groups, self.uncertainty),)
 
-    def absolute(self) -> Affine:
-        geometry = self.windows[1:]
-        return ConvTranspose(
-            np.abs(self.weight), *geometry, self.groups, self.output_padding, self.uncertainty
-        )
+    def with_weight(self, weight: Array, uncertainty: float = 0.0) -> Convolution:
+        return ConvTranspose(weight, *self.windows[1:], self.groups, self.output_padding, uncertainty)
 
     def roundings(self, node: Node) -> int:
         return self._terms
