@@ -33,7 +33,7 @@ def bind_declared(sources: ModelSources, prop: Property, deadline: Deadline) -> 
         outputs += _as_declared(network.hidden + network.outputs, exposed.outputs)
     if len(applications) == 1 and not prop.networks[0].hidden:
         inputs, outputs = list(model.inputs), list(model.outputs)
-    return share(prop, inputs, applications, outputs, None, deadline)
+    return share(prop, inputs, applications, outputs, deadline)
 
 
 def _as_declared(tensors: Sequence[DeclaredTensor], ports: Sequence[Port]) -> list[Port]:

@@ -37,16 +37,15 @@ def share(
     inputs: Sequence[Port],
     applications: Sequence[Application],
     outputs: Sequence[Port],
-    picks: "Array | None",
     deadline: Deadline,
 ) -> Problem:
-    """The problem on the model that `Joined` makes of these. With no picks, all runs' outputs count."""
+    """The problem on the joined model whose outputs are those of all the applications, in order."""
     leaders = _leaders(prop, ElementTypes(inputs))
     is_kept = leaders == np.arange(len(leaders))
     input_places = (is_kept.cumsum() - 1)[leaders]
     kept = _kept_ports(inputs, is_kept)
     runs, places = _distinct_runs(applications, input_places)
-    picks = places[prop.input_count :] if picks is None else places[picks]
+    picks = places[prop.input_count :]
     _, firsts, groups = np.unique(picks, return_index=True, return_inverse=True)
     model = _joined(kept, runs, outputs, picks)
     if is_kept.all() and len(firsts) == len(picks):

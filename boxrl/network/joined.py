@@ -114,3 +114,10 @@ class Joined(Model):
         sizes = np.diff(starts)[used]
         places = picks + (sizes.cumsum() - sizes - starts[used])[owners]
         return rearrange(concatenate([values[i] for i in used], 0), lambda numbers: numbers[places])
+
+
+def composed(outer: Model, inner: Model) -> Joined:
+    """outer(inner(x))."""
+    counts = [inner.input_count, inner.output_count]
+    x, between, y = np.split(np.arange(sum(counts) + outer.output_count), np.cumsum(counts))
+    return Joined(inner.inputs, [Application(inner, x), Application(outer, between)], outer.outputs, y)

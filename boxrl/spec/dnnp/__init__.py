@@ -1,0 +1,1 @@
+"""DNNP, the property language of DNNV, from a file or from Python."""
