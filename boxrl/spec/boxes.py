@@ -16,7 +16,7 @@ from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.network.ports import Port
 from boxrl.spec.element_types import ElementTypes, finite_range, greatest_below, is_integral, round_to
-from boxrl.spec.formula import Atom, Bounds, Comparison, Property, Variable
+from boxrl.spec.formula import Atom, Bounds, BoundTable, Comparison, Property, Variable
 from boxrl.spec.numbers import nearest_float
 
 _BLOCK_SIDES = 2**15  # few enough that the work on them stays in the cache
@@ -90,13 +90,16 @@ class BoxBuilder:
         rounded = accepted = outer.copy()
         atoms = [(box, atom) for box, region in enumerate(regions) for atom in region]
         if bounds := [(box, atom) for box, atom in atoms if isinstance(atom, Bounds)]:
-            slots, sides = self._sides_of_bounds(bounds)
+            slots, sides, is_unrounded = self._sides_of_bounds(bounds)
             for table, column in zip((outer, rounded, inside), sides, strict=True):
                 np.minimum.at(table.reshape(-1), slots, column)
+            if is_unrounded.any():
+                accepted = rounded.copy()
+                np.minimum.at(accepted.reshape(-1), slots[is_unrounded], sides.inside[is_unrounded])
         if limits := [
             (box, limit) for box, atom in atoms if isinstance(atom, Comparison) for limit in _limits(atom)
         ]:
-            accepted = rounded.copy()
+            accepted = accepted.copy()
             slots, sides = self._sides_of_limits(limits)
             for table, column in zip((outer, rounded, inside, accepted), (*sides, sides.inside), strict=True):
                 np.minimum.at(table.reshape(-1), slots, column)
@@ -122,15 +125,18 @@ class BoxBuilder:
         crossed: Array = (upper < -negated_lower) | (upper == -np.inf) | (negated_lower == -np.inf)
         return crossed
 
-    def _sides_of_bounds(self, bounds: list[tuple[int, Bounds]]) -> tuple[Array, _Sides]:
+    def _sides_of_bounds(self, bounds: list[tuple[int, Bounds]]) -> tuple[Array, _Sides, Array]:
+        """The bounds' slots and sides, and which of them the gate does not round."""
         parts = []
         for _, group in itertools.groupby(bounds, lambda pair: id(pair[1].table)):
             boxes, atoms = zip(*group, strict=True)
             entries = np.concatenate([atom.entries for atom in atoms], dtype=np.intp)
             boxes_of_entries = np.repeat(boxes, [len(atom.entries) for atom in atoms])
-            parts.append([boxes_of_entries, *(column.take(entries) for column in atoms[0].table[:5])])
+            table = atoms[0].table
+            picked = (column.take(entries) for column in table[:5])
+            parts.append([boxes_of_entries, *picked, *self._unrounded(table, entries)])
         columns = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        boxes_of_bounds, positions, is_upper, is_strict, values, is_exact = columns
+        boxes_of_bounds, positions, is_upper, is_strict, values, is_exact, is_unrounded, is_over = columns
         values = np.where(is_upper, values, -values)
         sides = _Sides(values, values.copy(), values.copy())
         # Most numbers in the largest files are values of the type already.
@@ -139,10 +145,21 @@ class BoxBuilder:
             is_awkward | self._is_integral[positions] if self._is_integral.any() else is_awkward
         )
         strict = is_strict[awkward]
-        worked_out = self._sides(positions[awkward], values[awkward], strict, ~is_exact[awkward], strict)
+        is_outside = strict | is_over[awkward]
+        worked_out = self._sides(positions[awkward], values[awkward], strict, ~is_exact[awkward], is_outside)
         for column, part in zip(sides, worked_out, strict=True):
             column[awkward] = part
-        return self._slots(boxes_of_bounds, positions, is_upper), sides
+        return self._slots(boxes_of_bounds, positions, is_upper), sides, is_unrounded
+
+    def _unrounded(self, table: BoundTable, entries: Array) -> tuple[Array, Array]:
+        """Which entries are not rounded, and which of those have a value of the type just outside them."""
+        is_over = np.zeros(len(entries), bool)
+        if table.is_unrounded is None:
+            return is_over, is_over
+        is_unrounded, values = table.is_unrounded[entries], table.values[entries]
+        ties = np.flatnonzero(is_unrounded & (self._types.round(table.positions[entries], values) == values))
+        is_over[ties] = table.overshoots(entries[ties])
+        return is_unrounded, is_over
 
     def _sides_of_limits(self, limits: list[tuple[int, _Limit]]) -> tuple[Array, _Sides]:
         boxes, entries = zip(*limits, strict=True)

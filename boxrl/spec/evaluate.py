@@ -40,12 +40,16 @@ class Point:
     def _against(self, table: BoundTable) -> tuple[Array, Array]:
         if id(table) not in self._tables:
             with np.errstate(over="ignore", under="ignore"):
-                below = (
-                    self._types.inputs.round(table.positions, table.values)
-                    - self.x[np.maximum(table.positions, 0)]
-                )
+                limits = self._types.inputs.round(table.positions, table.values)
+                if table.is_unrounded is not None:
+                    limits = np.where(table.is_unrounded, table.values, limits)
+                below = limits - self.x[np.maximum(table.positions, 0)]
             room = np.where(table.is_upper, below, -below)  # a float subtraction gets the sign right
-            self._tables[id(table)] = room, np.where(table.is_strict, room > 0, room >= 0)
+            is_met = np.where(table.is_strict, room > 0, room >= 0)
+            if table.is_unrounded is not None:
+                ties = np.flatnonzero(table.is_unrounded & (room == 0) & (table.positions >= 0))
+                is_met[ties] = ~table.overshoots(ties)
+            self._tables[id(table)] = room, is_met
         return self._tables[id(table)]
 
     def meets(self, atom: Atom) -> bool:

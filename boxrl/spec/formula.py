@@ -55,13 +55,25 @@ class BoundTable(NamedTuple):
     is_strict: Array
     values: Array  # the nearest float64 to each number
     is_exact: Array  # true only where that is the number itself
-    exact_values: Callable[
-        [Array], Sequence[Fraction]
-    ]  # of the given entries; lazy, as there may be millions
+    # Of the given entries. It is lazy, as there may be millions.
+    exact_values: Callable[[Array], Sequence[Fraction]]
+    # Bounds whose number the gate does not round. None is strict, so rounding it only admits more.
+    is_unrounded: "Array | None" = None
+
+    def overshoots(self, entries: Array) -> Array:
+        """For each entry, whether its float64 value is on the wrong side of its number."""
+        is_over = ~self.is_exact[entries]
+        unsure = entries[is_over]
+        rows = zip(
+            self.is_upper[unsure], self.values[unsure].tolist(), self.exact_values(unsure), strict=True
+        )
+        is_over[is_over.copy()] = [value > exact if upper else value < exact for upper, value, exact in rows]
+        return is_over
 
 
 class Bounds:
-    """A conjunction of bounds. The gate rounds each number to its input's float type first.
+    """A conjunction of bounds. The gate rounds each number to its input's float type first, unless
+    the table says otherwise.
 
     Large files repeat their bounds, so the arrays are picked on demand from a table that many share.
     """

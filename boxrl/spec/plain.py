@@ -14,7 +14,7 @@ from boxrl.arrays import Array
 from boxrl.spec.algebra import MIRRORED, bound, compare, compare_leaves, polynomial_of
 from boxrl.spec.formula import And, Bounds, BoundTable, Formula, Or, Variable
 from boxrl.spec.numbers import exact_number, surely_exact
-from boxrl.spec.script import ABOVE, AND, ASSERT, AT_MOST, BELOW, OR, PieceTexts, Script
+from boxrl.spec.script import ABOVE, AND, ASSERT, AT_MOST, BELOW, EQUAL, NUMBER_FIRST, OR, PieceTexts, Script
 
 SYMBOLS = {
     b"<=": "<=",
@@ -58,7 +58,7 @@ class PlainReader:
         self._script, self._names, self._is_typed = script, names, is_typed
         self._atoms: dict[int, Formula | None] = {}
         self._runs: dict[bytes, Bounds] = {}
-        self._table = _bound_table(script, names)
+        self._table, self._upper_halves = _bound_table(script, names, is_typed)
         self._is_bound = (self._table.positions >= 0)[script.codes]
 
     def read(self) -> tuple[list[Formula], list[int]]:
@@ -123,7 +123,11 @@ class PlainReader:
     def _bounds(self, codes: Array) -> Bounds:
         key = codes.tobytes()
         if key not in self._runs:
-            self._runs[key] = Bounds.from_table(self._table, np.frombuffer(key, codes.dtype))
+            entries = np.frombuffer(key, codes.dtype)
+            if self._upper_halves is not None:
+                halves = self._upper_halves[entries]
+                entries = np.concatenate([entries, halves[halves > 0]])
+            self._runs[key] = Bounds.from_table(self._table, entries)
         return self._runs[key]
 
     def _atom(self, code: int) -> Formula | None:
@@ -142,23 +146,43 @@ class PlainReader:
         return variable_of(self._names[word]) if word in self._names else None
 
 
-def _bound_table(script: Script, names: Names) -> BoundTable:
-    """An entry for each distinct piece. Those that are no bound on an input have a negative position."""
-    kinds = script.kind_table
-    positions, values, is_exact = np.full(len(kinds), -1), np.zeros(len(kinds)), np.zeros(len(kinds), bool)
-    for codes, variables, numbers in script.operands((kinds >= AT_MOST) & (kinds <= ABOVE)):
-        positions[codes] = np.fromiter(map(names.get, variables, itertools.repeat(-1)), int, len(codes))
-        values[codes] = nearest = np.fromiter(map(float, numbers), float, len(codes))
-        is_exact[codes] = surely_exact(numbers, nearest)
+def _bound_table(script: Script, names: Names, is_typed: bool) -> "tuple[BoundTable, Array | None]":
+    """An entry for each distinct piece. Those that are no bound on an input have a negative position.
+
+    An equality's entry is its lower bound. If there are any, the array gives the entries of their upper ones.
+    """
+    is_mirrored = script.kind_table > EQUAL
+    kinds = script.kind_table - is_mirrored * np.int8(NUMBER_FIRST)
     is_upper, is_strict = kinds <= BELOW, (kinds == BELOW) | (kinds == ABOVE)
-    return BoundTable(positions, is_upper, is_strict, values, is_exact, partial(_exact_values, script.texts))
+    is_unrounded = is_mirrored & (not is_typed)
+    is_wanted = (kinds >= AT_MOST) & (kinds <= EQUAL) & ~(is_unrounded & is_strict)
+    positions, values, is_exact = np.full(len(kinds), -1), np.zeros(len(kinds)), np.zeros(len(kinds), bool)
+    for mirrored in (False, True):
+        for codes, *words in script.operands(is_wanted & (is_mirrored == mirrored)):
+            variables, numbers = words[::-1] if mirrored else words
+            positions[codes] = np.fromiter(map(names.get, variables, itertools.repeat(-1)), int, len(codes))
+            values[codes] = nearest = np.fromiter(map(float, numbers), float, len(codes))
+            is_exact[codes] = surely_exact(numbers, nearest)
+    columns = [positions, is_upper, is_strict, values, is_exact, is_unrounded]
+    equalities, upper_halves = np.flatnonzero((kinds == EQUAL) & (positions >= 0)), None
+    if len(equalities):
+        upper_halves = np.zeros(len(kinds), np.int32)
+        upper_halves[equalities] = len(kinds) + np.arange(len(equalities))
+        columns = [np.concatenate([column, column[equalities]]) for column in columns]
+        columns[1][len(kinds) :] = True
+    positions, is_upper, is_strict, values, is_exact, is_unrounded = columns
+    exact_values = partial(_exact_values, script.texts, len(kinds), equalities)
+    unrounded = is_unrounded if is_unrounded[positions >= 0].any() else None
+    return BoundTable(positions, is_upper, is_strict, values, is_exact, exact_values, unrounded), upper_halves
 
 
 def _words(piece: bytes) -> list[bytes]:
     return piece.partition(b")")[0].split()
 
 
-def _exact_values(texts: PieceTexts, codes: Array) -> list[Fraction]:
-    numbers = [_words(texts[code])[2] for code in codes.tolist()]
+def _exact_values(texts: PieceTexts, pieces: int, equalities: Array, entries: Array) -> list[Fraction]:
+    codes = (entry if entry < pieces else equalities[entry - pieces] for entry in entries.tolist())
+    operands = (_words(texts[code])[1:] for code in codes)
+    numbers = [right if left[:1].isalpha() else left for left, right in operands]
     exact = {number: exact_number(number) for number in set(numbers)}
     return [exact[number] for number in numbers]

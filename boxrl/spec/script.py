@@ -26,9 +26,13 @@ _LONGEST_PLAIN_NUMBER = 100  # with an exponent of two digits, this cannot overf
 _LONGEST_SHOWN = 60
 
 # What a piece is. From AND to PAIR they make up the plain subset.
-OTHER, ASSERT, DECLARATION, AND, OR, AT_MOST, BELOW, AT_LEAST, ABOVE, PAIR = range(10)
+OTHER, ASSERT, DECLARATION, AND, OR, AT_MOST, BELOW, AT_LEAST, ABOVE, EQUAL = range(10)
+NUMBER_FIRST = 5  # added to how a name compares with a number, where the number is written first
+PAIR = EQUAL + NUMBER_FIRST + 1
 _OPENERS = {b"assert": ASSERT, b"and": AND, b"or": OR}
-_INEQUALITIES = {b"<=": AT_MOST, b"<": BELOW, b">=": AT_LEAST, b">": ABOVE}
+_RELATIONS = {b"<=": AT_MOST, b"<": BELOW, b">=": AT_LEAST, b">": ABOVE, b"=": EQUAL, b"==": EQUAL}
+_MIRROR = bytes.maketrans(b"<>", b"><")
+_AGAINST_NEGATION = rb"\(([<>=]=?) +([A-Za-z][^\s()]*) *\(- +(\d+(?:\.\d*)?(?:[eE][-+]?\d+)?) *\) *\)"
 _ZERO_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
 _NO_PARENTHESES = bytes.maketrans(b"()", b"  ")
 
@@ -94,6 +98,8 @@ class Script:
         self._text = _without_comments(data.removeprefix(b"\xef\xbb\xbf"))
         if b"[" in self._text:
             self._text = self._text.replace(b", ", b",")  # makes X[0, 1] one word
+        if b"(- " in self._text:
+            self._text = re.sub(_AGAINST_NEGATION, _number_first, self._text)
         self._check_start()
         # `codes` numbers each piece by its text; `texts` and the tables below are indexed by code.
         self.codes, distinct = _number_distinct(self._pieces(self._text))
@@ -112,7 +118,8 @@ class Script:
         """Block by block, the wanted codes and the last two words of their pieces, which must have three."""
         for start in range(0, len(is_wanted), _BLOCK_PIECES):
             self.deadline.check()
-            block = is_wanted[start : start + _BLOCK_PIECES]
+            if not (block := is_wanted[start : start + _BLOCK_PIECES]).any():
+                continue
             words = self.texts.joined(start, block).translate(_NO_PARENTHESES).split()
             yield start + np.flatnonzero(block), words[1::3], words[2::3]
 
@@ -206,6 +213,11 @@ def _as_word(match: re.Match[bytes]) -> bytes:
     return b" " + word + b" " + re.sub(rb"[^\r\n]+", b" ", content)
 
 
+def _number_first(match: re.Match[bytes]) -> bytes:
+    """`(<= X (- 1))` as the one piece `(>= -1 X)`, which has its meaning in both versions."""
+    return b"(%s -%s %s)" % (match[1].translate(_MIRROR), match[3], match[2])
+
+
 def _number_distinct(blocks: Iterable[list[bytes]]) -> tuple[Array, bytes]:
     """A code for each piece, and the text of one piece per code.
 
@@ -232,9 +244,11 @@ def _classify(outline: bytes) -> tuple[int, int, int]:
         head, left, right = words
         if head == b"declare-const" and right == b"Real":
             kind = DECLARATION
-        elif head in _INEQUALITIES and left[:1].isalpha() and _is_plain_number(right):
-            kind = _INEQUALITIES[head]
-        elif head in (*_INEQUALITIES, b"=", b"==", b"!=", b"distinct"):
+        elif head in _RELATIONS and left[:1].isalpha() and _is_plain_number(right):
+            kind = _RELATIONS[head]
+        elif head in _RELATIONS and right[:1].isalpha() and _is_plain_number(left):
+            kind = _RELATIONS[head.translate(_MIRROR)] + NUMBER_FIRST
+        elif head in (*_RELATIONS, b"!=", b"distinct"):
             kind = PAIR if all(word[:1].isalpha() or _is_plain_number(word) for word in words[1:]) else OTHER
     return kind, outline.count(b")"), len(outline)
 

@@ -1,9 +1,11 @@
 """Random properties against an independent evaluator, at points on and beside their thresholds."""
 
 import random
+import sys
 from fractions import Fraction
 
 import numpy as np
+import pytest
 import z3
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -184,3 +186,29 @@ def test_version_2_is_evaluated_in_its_type_and_proofs_cover_that(tree, dtype, s
         )
         if exact or evaluate_version_2(tree, point, dtype, "typed"):
             assert in_some_case(chunks, point[:2], point[2:], surely=False)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+@pytest.mark.parametrize("symbol", ["<=", ">=", "<", ">", "=", "=="])
+@pytest.mark.parametrize("number", ["0.1", "0.5", "1", "0.10000000149011612", "0.50000000000000000001"])
+def test_every_spelling_of_a_bound_is_read_without_z3_and_keeps_its_meaning(
+    number, symbol, dtype, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "boxrl.spec.smtlib", None)
+    for atom in [(symbol, "X_0", number), (symbol, number, "X_0"), (symbol, "X_0", ("-", number))]:
+        prop, typed = (
+            read1(f"(assert {spell(atom)})"),
+            read(text2(f"(assert {spell(atom)})".replace("_0", "[0]"))),
+        )
+        chunks = list(split_cases(prop, ports(2, dtype)))
+        nearest = np.array([float(number), -float(number)]).astype(dtype)
+        beside = (
+            [nearest + 1, nearest - 1] if dtype == "int32" else [np.nextafter(nearest, e) for e in (9, -9)]
+        )
+        for x in np.concatenate([nearest, *beside]).tolist():
+            values, point = {"X_0": Fraction(x)}, [float(x), 0.0, 0.0, 0.0]
+            accepted = evaluate(atom, values, bound=rounder(dtype))
+            assert gate(prop, dtype, point) == accepted
+            assert gate(typed, dtype, point) == evaluate(atom, values, rounder(dtype))
+            assert in_some_case(chunks, point[:2], point[2:], surely=False) or not accepted
+            assert not in_some_case(chunks, point[:2], point[2:], surely=True) or accepted
