@@ -70,7 +70,7 @@ def _read_text(path: str) -> str:
 def _instances(text: str) -> Iterator[Instance]:
     lines = [line for line in re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text) if line]
     delimiter = _delimiter(lines)
-    rows = ((line, cells) for line, cells in _rows(lines, delimiter) if any(cells) and cells[0][:1] != "#")
+    rows = ((line, cells) for line, cells in _rows(lines, delimiter) if _has_content(cells))
     opening = list(islice(rows, _OPENING_ROWS))
     skipped, columns = _header([cells for _, cells in opening])
     repeats: Counter[tuple[str, str]] = Counter()
@@ -110,6 +110,11 @@ def _rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, Cells]]:
             cells, used = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)), 1
         yield position + 1, [cell.strip() for cell in cells]
         position += used
+
+
+def _has_content(cells: Cells) -> bool:
+    """Not a blank row, a remark, or Excel's line that names the delimiter."""
+    return any(cells) and (_names_files(cells) or not cells[0].startswith(("#", "sep=")))
 
 
 def _header(rows: Sequence[Cells]) -> tuple[int, Sequence[int | None]]:

@@ -10,6 +10,7 @@ from boxrl.report.markup import Markup, tag
 Ends = tuple[float, float]
 _WIDTH, _HEIGHT, _MARGIN = 320, 22, 14
 _CHART_WIDTH, _CHART_HEIGHT, _LEFT, _BOTTOM, _TOP, _RIGHT = 760, 280, 56, 42, 10, 110
+_MOST_ROOM = 2  # for an outer range on each side, in widths of the rest
 _EARLIEST_SECONDS = 1e-3
 
 
@@ -27,27 +28,29 @@ class Strip(NamedTuple):
     thresholds: Sequence[Threshold] = ()
 
 
-def extent(strips: Iterable[Strip]) -> Ends:
-    values = [
-        value
-        for strip in strips
-        for value in (
-            *(strip.outer or ()),
-            *(strip.inner or ()),
-            strip.point,
-            *(t[0] for t in strip.thresholds),
-        )
-        if value is not None and math.isfinite(value)
-    ]
-    return min(values, default=0.0), max(values, default=0.0)
+def extent(strips: Sequence[Strip]) -> Ends:
+    """An axis for the strips. Outer ranges that would dwarf all else are left to run off its edges."""
+    marks = [(*(s.inner or ()), s.point, *(threshold.value for threshold in s.thresholds)) for s in strips]
+    inner = _span(value for values in marks for value in values)
+    whole = _span([*(inner or ()), *(end for strip in strips for end in strip.outer or ())]) or (0.0, 0.0)
+    if not inner or inner[0] == inner[1]:
+        return whole
+    room = (inner[1] - inner[0]) * _MOST_ROOM
+    low = whole[0] if inner[0] - whole[0] <= room else inner[0]
+    return low, whole[1] if whole[1] - inner[1] <= room else inner[1]
+
+
+def _span(values: Iterable[float | None]) -> Ends | None:
+    finite = [value for value in values if value is not None and math.isfinite(value)]
+    return (min(finite), max(finite)) if finite else None
 
 
 def strip_chart(strip: Strip, axis: Ends | None = None) -> Markup:
     low, high = axis or extent([strip])
 
     def at(value: float) -> float:
-        if math.isinf(value):
-            return 0.0 if value < 0 else float(_WIDTH)
+        if not low <= value <= high:
+            return -2.0 if value < low else _WIDTH + 2.0
         width = high / 2 - low / 2  # halves cannot overflow
         return _MARGIN + (_WIDTH - 2 * _MARGIN) * ((value / 2 - low / 2) / width if width else 0.5)
 
@@ -67,7 +70,8 @@ def strip_chart(strip: Strip, axis: Ends | None = None) -> Markup:
         bar((-math.inf, value) if is_upper else (value, math.inf), _HEIGHT, "bad")
         for value, is_upper in strip.thresholds
     ]
-    shapes += [bar(*look) for look in ((strip.outer, 14, "outer"), (strip.inner, 8, "inner")) if look[0]]  # type: ignore[arg-type]
+    shapes += [bar(strip.outer, 14, "outer")] if strip.outer else []
+    shapes += [bar(strip.inner, 8, "inner")] if strip.inner else []
     shapes += [
         tag("line", x1=at(value), x2=at(value), y1=0, y2=_HEIGHT, class_="limit")
         for value, _ in strip.thresholds

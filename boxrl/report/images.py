@@ -12,6 +12,7 @@ from boxrl.report.markup import Markup, note, tag
 
 _LEAST_SIDE = 8
 _LEAST_FLAT_SIDE = 14  # a flat input of a smaller square size is more likely a list of features
+_ROUNDING = 2**-22  # a change that is this small a share of a value comes from rounding it to float32
 _MOST_SIDE = 1024
 
 
@@ -38,7 +39,7 @@ def pictures(title: str, image: Array, centre: Array | None) -> list[Markup]:
         shades = (both - both.min()) / (np.ptp(both) or 1)
         figures = [_figure(title, shades[0])]
         if centre is not None:
-            change = image - centre
+            change = np.where(np.isclose(image, centre, _ROUNDING, 0), 0, image - centre)
             largest = float(np.abs(change).max())
             caption = f"their difference, at most {largest:.3g}, in {np.count_nonzero(change):,} values"
             figures += [
@@ -55,7 +56,7 @@ def pictures(title: str, image: Array, centre: Array | None) -> list[Markup]:
 def _signed(change: Array) -> Array:
     """Colours for values from -1 to 1: blue through white to red, or around grey for three channels."""
     if change.shape[2] == 3:
-        return (1 + change) / 2
+        return np.asarray((1 + change) / 2)
     return np.concatenate([1 + np.minimum(change, 0), 1 - np.abs(change), 1 - np.maximum(change, 0)], axis=2)
 
 

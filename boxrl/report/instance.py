@@ -28,8 +28,8 @@ def instance_page(result: Result, problem: Problem, options: Options, deadline: 
     shapes = {port.name: port.shape for port in problem.stated.inputs}
     return page(
         f"{result.verdict}: {prop.source}",
+        note(f"model {problem.model.source}, property {prop.source}, seed {result.seed}"),
         verdict_section(result, "h1"),
-        note(f"model {problem.model.source}", ", ", f"property {prop.source}", ", ", f"seed {result.seed}"),
         _inputs(found, point, title, shapes, lambda position: prop.name_of(Variable(False, position))),
         _outputs(found, point, title, lambda position: prop.name_of(Variable(True, position))),
     )
@@ -69,7 +69,12 @@ def _inputs(
             None if x is None else float(x[position]),
         )
         rows.append(
-            [name_of(position), strip_chart(Strip(ends, None, value)), *_value(value), interval(ends)]
+            [
+                name_of(position),
+                strip_chart(Strip(ends, None, value)),
+                *_value(value),
+                f"[{ends[0]:.7g}, {ends[1]:.7g}]",
+            ]
         )
     if rows:
         content += [
@@ -91,7 +96,7 @@ def _outputs(found: Survey, point: Point | None, title: str, name_of: Callable[[
         )
         for p in positions
     }
-    shared = extent(strip for p, strip in strips.items() if p in found.compared)
+    shared = extent([strip for p, strip in strips.items() if p in found.compared])
     rows = (
         [
             name_of(p),
@@ -111,7 +116,9 @@ def _outputs(found: Survey, point: Point | None, title: str, name_of: Callable[[
         "certified",
         *["threshold"] * bool(thresholds),
     ]
-    legend = "The blue range was attained by real inputs. The grey one is certified to hold every value."
+    legend = (
+        "Blue is attained by real inputs. Grey is certified to hold every value, and may run off the edges."
+    )
     legend += " Red is the unsafe side of a threshold." * bool(thresholds)
     legend += " Outputs that the property compares share one axis." * bool(found.compared)
     return [
