@@ -15,7 +15,8 @@ from boxrl.prove.neurons import first_subproblems, split_neurons
 from boxrl.prove.workers import Workers
 from boxrl.spec.cases import Cases
 
-ROUND_WORK = 25_000  # microseconds that a batch should take
+ROUND_WORK = 25_000, 150_000  # microseconds that a batch should take, early and late
+FRONTIER_BYTES = 500 << 20
 ROUND_NEURONS = 400_000  # over all the subproblems of a batch
 HINTS = 4
 
@@ -41,6 +42,7 @@ class Campaign(ABC):
         self.subproblems = 0
         # How many subproblems, stuck ones included, each case of each box still has.
         self.pending = np.zeros((len(cases.lower), len(cases.members)), np.int64)
+        self.covered = self.pending > 0  # those that it set out to prove
         self._share = self._whole = 0.0
         self._batch_size = 1
 
@@ -61,7 +63,7 @@ class Campaign(ABC):
     def start(self, batch: Batch) -> None:
         self.frontier.push(batch)
         self._count(batch, 1)
-        self._whole = self._share
+        self._whole, self.covered = self._share, self.pending > 0
 
     @property
     def proved_share(self) -> float:
@@ -71,6 +73,13 @@ class Campaign(ABC):
         boxes, cases = self._pairs(batch)
         np.add.at(self.pending.reshape(-1), boxes * self.pending.shape[1] + cases, sign)
         self._share += sign * float(batch["share"].sum())
+
+    def _next_size(self, work_each: float) -> int:
+        """Rounds grow with the proof, and shrink as the frontier fills its memory."""
+        shortest, longest = ROUND_WORK
+        affordable = min(max(shortest, self.work / 8), longest) / work_each
+        room = max(1 - self.frontier.bytes / FRONTIER_BYTES, 0)
+        return max(int(min(affordable, room * ROUND_NEURONS / self.circuit.neurons)), 1)
 
     def advance(self, wanted: Array, workers: Workers) -> float:
         """One batch on each worker. Returns the work that it took."""
@@ -91,8 +100,7 @@ class Campaign(ABC):
             self.hints = self._hints(outcome) or self.hints
         work = sum(outcome.work for outcome in outcomes) + 100
         if batches:
-            affordable = int(sum(map(length, batches)) * ROUND_WORK / work)
-            self._batch_size = max(min(affordable, ROUND_NEURONS // self.circuit.neurons), 1)
+            self._batch_size = self._next_size(work / sum(map(length, batches)))
         self.work += work
         self.subproblems += sum(map(length, batches))
         return work
@@ -143,8 +151,7 @@ class NeuronCampaign(Campaign):
         self.start(first_subproblems(root, box, open_cases, cases.members.shape[1]))
 
     def _split(self, batch: Batch) -> Round:
-        self.deadline.check()
-        return split_neurons(self._root, self.cases, batch)
+        return split_neurons(self._root, self.cases, batch, self.deadline)
 
     def _pairs(self, batch: Batch) -> tuple[Array, Array]:
         return batch["box"], batch["case"]

@@ -42,6 +42,10 @@ class Frontier:
         self.batches: list[Batch] = []
         self.size = 0
 
+    @property
+    def bytes(self) -> int:
+        return self.size * sum(values[:1].nbytes for values in self.batches[-1].values()) if self.batches else 0
+
     def push(self, batch: Batch) -> None:
         if length(batch):
             self.batches.append(batch)

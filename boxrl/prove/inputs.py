@@ -7,6 +7,7 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.prove.circuit import Circuit
+from boxrl.prove.clipping import clip
 from boxrl.prove.enclosure import Enclosure, Planes, both_sides, for_rows
 from boxrl.prove.forms import Forms
 from boxrl.prove.frontier import Batch, Round, flattened, layered, select
@@ -67,13 +68,13 @@ def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, plan: Plan, deadl
     if rows.shape[1] > 1:
         at_centre = planes.constants + np.vecdot(planes.slopes, enclosure.centre[owners, None])
         weights = mix_planes(at_centre.T.copy(), (planes.slopes * radius[:, None]).transpose(1, 2, 0).copy(), MIX)
-    tuner = Tuner(enclosure, owners, circuit.last)
+    tuner = Tuner(enclosure, owners, circuit.last, deadline)
     bounds, mixture = tuner.refute(goal, rows, weights, Pace(TUNE, 0.4, decay=0.8))
     planes = Planes(
         np.concatenate([planes.slopes, mixture.slopes[:, None]], axis=1),
         np.column_stack([planes.constants, mixture.constants]),
     )
-    lower, upper = _clip(enclosure.lower[0][owners], enclosure.upper[0][owners], planes)
+    lower, upper = clip(enclosure.lower[0][owners], enclosure.upper[0][owners], planes)
     left = np.flatnonzero(~(bounds > 0) & ~(lower > upper).any(axis=1))
     if not len(left):
         return Round(empty, empty, enclosure.work)
@@ -141,24 +142,6 @@ def _refute_rows(goal: Goal, members: Array, is_open: Array) -> tuple[Array, Arr
     places = places.reshape(len(owners), -1)
     left = ~(goal.enclosure.minimum(planes, row_owners) > 0)[places].any(axis=1)
     return owners[left], cases[left], Planes(planes.slopes[places[left]], planes.constants[places[left]])
-
-
-def _clip(lower: Array, upper: Array, planes: Planes) -> tuple[Array, Array]:
-    """Shrink boxes to where all their planes are at most zero. The result is crossed where that is nowhere."""
-    lower, upper = lower.T.copy(), upper.T.copy()
-    rounding = 4 * (len(lower) + 8) * unit(DOUBLE)
-    size = np.maximum(-lower, upper)
-    for slopes, constants in zip(
-        planes.slopes.transpose(1, 2, 0).astype(DOUBLE, order="C")[::-1], planes.constants.T[::-1], strict=True
-    ):
-        least = constants + np.minimum(slopes * lower, slopes * upper).sum(axis=0)
-        room = rounding * (np.abs(constants) + (np.abs(slopes) * size).sum(axis=0)) + 1e-300 - least
-        reach = np.where(np.isfinite(room), room, np.inf) / np.abs(slopes)
-        lower, upper = (
-            np.where(slopes < 0, np.fmax(lower, upper - reach), lower),
-            np.where(slopes > 0, np.fmin(upper, lower + reach), upper),
-        )
-    return lower.T, upper.T
 
 
 def _blame(tuner: Tuner, swings: dict[int, Swings], worst: Array, boxes: Array) -> tuple[Array, Array]:

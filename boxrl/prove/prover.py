@@ -25,7 +25,7 @@ from boxrl.step import Step
 # Splitting inputs is tried up to this many free ones, and splitting neurons from this many.
 MOST_SPLIT_INPUTS = int(__import__("os").environ.get("MSI", 40))
 FEWEST_INPUTS_FOR_NEURONS = 7
-NEURON_PACE = Pace(8, 0.5, decay=0.8)
+NEURON_PACE = Pace(int(__import__("os").environ.get("IS", 8)), 0.5, decay=float(__import__("os").environ.get("ID", 0.8)))
 CASE_PACE = Pace(20, 0.3)
 
 Returned = TypeVar("Returned")
@@ -86,6 +86,13 @@ class Prover:
         self._free = circuit.free
         lower, upper = cases.lower[0], cases.upper[0]
         self._model.check_graph(lower + (upper - lower) * np.array([[0.5], [0.0], [0.8]]))
+        if len(getattr(self._model, "applications", ())) == 2:
+            from boxrl.prove.differences import with_differences
+
+            if paired := with_differences(circuit, lower, upper):
+                if work == SINGLE:
+                    return  # our own rounding would be as large as the differences
+                circuit = paired
         varying = int((cases.inner_upper > cases.inner_lower).sum(axis=1).max())
         if len(cases.lower) > 1 and varying <= MOST_SPLIT_INPUTS:
             yield from self._branch([InputCampaign(circuit, cases, self._deadline, self.open, None)])
@@ -103,6 +110,11 @@ class Prover:
             return
         root = yield from self._cheapest(root)
         campaigns: list[Campaign] = []
+        if varying >= FEWEST_INPUTS_FOR_NEURONS:
+            from boxrl.prove.milp.propagation import propagation_campaign
+
+            if campaign := propagation_campaign(root, cases, self._deadline, box, np.flatnonzero(self.open[box])):
+                campaigns.append(campaign)
         if varying <= MOST_SPLIT_INPUTS and len(self.open) == 1:
             campaigns.append(InputCampaign(root.circuit, cases, self._deadline, self.open, root))
         if varying >= FEWEST_INPUTS_FOR_NEURONS:
@@ -150,7 +162,7 @@ class Prover:
                 self._deadline.check()
                 rows = members[wanted[chunk]]
                 weights = np.full(rows.shape, 1 / rows.shape[1], root.centre.dtype)
-                tuner = Tuner(root, np.zeros(len(rows), int), root.circuit.last)
+                tuner = Tuner(root, np.zeros(len(rows), int), root.circuit.last, self._deadline)
                 self.open[box, wanted[chunk]] = ~(tuner.refute(goal, rows, weights, pace)[0] > 0)
         yield self._spent(root)
         return not self.open[box].any()
@@ -158,15 +170,14 @@ class Prover:
     def _branch(self, campaigns: list[Campaign]) -> Iterator[Step]:
         """Give the campaigns turns, more to the one that is further along, until one ends."""
         self._campaigns = campaigns
-        covered = campaigns[0].pending > 0
-        while (self.open & covered).any():
+        while (self.open & campaigns[0].covered).any():
             running = [c for c in campaigns if not c.stuck.size]
             if not running:
                 self.is_stuck = True
                 return
             campaign = min(running, key=lambda c: c.work / (0.02 + c.proved_share**2))
             work = campaign.advance(self.open, self._workers)
-            self.open &= (campaign.pending > 0) | ~covered
+            self.open &= (campaign.pending > 0) | ~campaign.covered
             self.method = campaign.method
             self.hints = self._in_all_inputs(campaign.hints) if campaign.hints else None
             yield Step(self.method, work, self.hints.points[:1] if self.hints else None)

@@ -42,7 +42,7 @@ def tighten(enclosure: Enclosure, pace: Pace | None, workers: Workers, deadline:
             deadline.check()
             if pace is None:
                 return enclosure.minimum(enclosure.neuron_planes(k, *chunk), chunk[0])
-            tuner = Tuner(enclosure, chunk[0], k - 1)
+            tuner = Tuner(enclosure, chunk[0], k - 1, deadline)
             return tuner.ascend(lambda: enclosure.neuron_planes(k, *chunk, tuner), pace, np.inf)[0]
 
         started = enclosure.work

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxrl.arrays import Array
+from boxrl.deadline import Deadline
 from boxrl.prove.enclosure import Enclosure, Planes, for_rows
 from boxrl.prove.goal import Goal
 from boxrl.prove.parts import OFFSET, OFFSET_CHANGE, SLOPE, SLOPE_CHANGE
@@ -25,6 +26,9 @@ class Pace(NamedTuple):
     decay: float = 0.93
 
 
+MOMENTUM, MEMORY = 0.6, 0.9
+
+
 class Adam:
     def __init__(self, like: Array) -> None:
         self._mean, self._square = np.zeros_like(like), np.zeros_like(like)
@@ -33,15 +37,15 @@ class Adam:
     def direction(self, gradient: Array) -> tuple[Array, float]:
         """A direction, in the gradient's own memory, and the factor that scales it to about one."""
         self._steps += 1
-        self._mean *= 0.6
+        self._mean *= MOMENTUM
         self._mean += gradient
-        self._square *= 0.9
+        self._square *= MEMORY
         gradient *= gradient
         self._square += gradient
         np.sqrt(self._square, out=gradient)
         gradient += 1e-18
         np.divide(self._mean, gradient, out=gradient)
-        return gradient, 0.4 / (1 - 0.6**self._steps) * (10 * (1 - 0.9**self._steps)) ** 0.5
+        return gradient, (1 - MOMENTUM) / (1 - MOMENTUM**self._steps) * ((1 - MEMORY**self._steps) / (1 - MEMORY)) ** 0.5
 
 
 class Pass(NamedTuple):
@@ -63,16 +67,19 @@ class Tuner:
         enclosure: Enclosure,
         owners: Array,
         top: int,
+        deadline: Deadline,
         settings: dict[int, Array] | None = None,
         sides: dict[int, Array] | None = None,
     ) -> None:
-        self.enclosure, self.owners = enclosure, owners
+        self.enclosure, self.owners, self._deadline = enclosure, owners, deadline
         self.passes: dict[int, Pass] = {}
         self.neurons: dict[int, Array] = {}  # their values at the relaxed worst point
         self.typical: dict[int, Array] = {}  # the same, averaged over the last few passes
         layers = enclosure.circuit.layers
         self._lines = {k: for_rows(enclosure.tables[k], owners, axis=1) for k in range(1, top + 1)}
         self._sides = {k: s for k, s in (sides or {}).items() if s.any()}
+        self.best_settings: dict[int, Array] = {}
+        self._pressure: tuple[Array, dict[int, Array]] | None = None
         self._averages = sides is not None
         self._free: dict[int, Array] = {}
         for k in self._lines:
@@ -95,6 +102,24 @@ class Tuner:
                 most[self._sides[k] != 0] = np.inf
                 self._anchors[k] = self._anchor(k)
         np.clip(np.nan_to_num(self._values, copy=False), 0, self._most, out=self._values)
+
+    def press(self, least: Array, widths: dict[int, Array]) -> None:
+        """Keep each row's multipliers, times their neurons' widths, adding up to at least `least`.
+
+        Multipliers show splits to be contradictory only in the right proportions, and left to themselves
+        they shrink to zero before they find those.
+        """
+        if least.any() and self._sides:
+            self._pressure = least, {k: np.abs(sides) * widths[k] for k, sides in self._sides.items()}
+            self._keep_pressure()
+
+    def _keep_pressure(self) -> None:
+        if self._pressure:
+            least, widths = self._pressure
+            lacking = least - sum(dot(self.settings[k], width) for k, width in widths.items())
+            each = np.fmax(lacking / sum(width.sum(axis=1) for width in widths.values()), 0)
+            for k, sides in self._sides.items():
+                self.settings[k] += np.abs(sides) * np.nan_to_num(each, posinf=0)[:, None]
 
     def _blocks(self, buffer: Array) -> dict[int, Array]:
         spans = zip(self._free, self._ends, self._ends[1:], strict=False)
@@ -135,7 +160,7 @@ class Tuner:
             lines += offsets
             results[k] = layer.gather(lines)
             if k in self._free:
-                gradient = np.maximum(coefficients, 0, out=self._gradients[k])
+                gradient = np.maximum(coefficients, self._gradients[k], out=self._gradients[k])
                 gradient *= self._free[k]
                 if k in self._sides:
                     gradient -= self._sides[k]
@@ -151,7 +176,7 @@ class Tuner:
             block[...] = self._free[k] * pace.slope_rate
             if k in self._sides and k in self.passes:
                 sizes = np.abs(self.passes[k].coefficients)
-                sizes += sizes.mean(axis=1, keepdims=True) + self.settings[k]
+                sizes += sizes.mean(axis=1, keepdims=True) + 0.3 * self.settings[k]
                 block += np.abs(self._sides[k]) * sizes * pace.multiplier_rate
         return rates
 
@@ -161,26 +186,32 @@ class Tuner:
         """The best bounds met, with their planes. It stops once all are above `enough`."""
         planes = planes_of()
         best, best_planes = self.enclosure.minimum(planes, self.owners), planes
+        if self._averages:
+            self.best_settings = {k: values.copy() for k, values in self.settings.items()}
         if not self._free and not also:
             return best, planes
         adam, rates = Adam(self._values), self._rates(pace)
         for step in range(pace.steps):
             if (best > enough).all():
                 break
+            self._deadline.check()
             self.follow(planes)
             direction, factor = adam.direction(self._gradient)
             direction *= rates
             direction *= factor * pace.decay**step
             self._values += direction
-            # These also replace any NaN.
-            np.fmin(np.fmax(self._values, 0, out=self._values), self._most, out=self._values)
             direction[...] = 0
+            # These also replace any NaN. An array of zeros is five times as fast here as the number.
+            np.fmin(np.fmax(self._values, direction, out=self._values), self._most, out=self._values)
+            self._keep_pressure()
             if also:
                 also(pace.decay**step)
             planes = planes_of()
             bounds = self.enclosure.minimum(planes, self.owners)
             better = bounds > best
             best = np.where(better, bounds, best)
+            for k, kept in self.best_settings.items():
+                kept[better] = self.settings[k][better]
             best_planes = Planes(
                 np.where(better[:, None], planes.slopes, best_planes.slopes),
                 np.where(better, planes.constants, best_planes.constants),
