@@ -11,7 +11,7 @@ from boxrl.options import Arithmetic, Sampler
 from boxrl.request import Request, checked_options
 from boxrl.result import Estimate, OutputBounds, Result
 from boxrl.saving import answer_files, require_all_writable, write_file
-from boxrl.sources import PropertySource
+from boxrl.sources import PropertySource, Unread
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -70,6 +70,8 @@ def check(
     no_search: bool = False,
     no_proof: bool = False,
     no_cache: bool = False,
+    parameters: Mapping[str, Any] | None = None,
+    allow_python: bool = False,
     result: Target = None,
     save_violation: Target = None,
     report: Target = None,
@@ -77,7 +79,8 @@ def check(
     """Find a counterexample to the property, prove that there is none, or say why neither was possible.
 
     For a property with several networks, `network` is a dict of their names to models.
-    `prop` is a VNN-LIB file's path, or its content as bytes. `no_cache=True` spells `cache=False` as the flag
+    `prop` is a VNN-LIB or DNNP file's path, its content as bytes, or a property from `boxrl.properties`.
+    `parameters` holds the values of its `Parameter`s. `no_cache=True` spells `cache=False` as the flag
     does, and likewise for the search and the proof. Bad input raises `BoxRLError`.
     """
     search, proof = search and not no_search, proof and not no_proof
@@ -93,14 +96,15 @@ def check(
     )
     request = Request(options, cache=cache and not no_cache)
     targets = _targets([result, save_violation, report], [*_each(network), prop])
+    question = _sources(network), Unread(prop, parameters, allow_python), request
     if targets[2] is None:
         from boxrl.checking import check_in_time
 
-        answer = check_in_time(_sources(network), prop, request)
+        answer = check_in_time(*question)
     else:
         from boxrl.report.checked import check_and_report
 
-        answer, page = check_and_report(_sources(network), prop, request)
+        answer, page = check_and_report(*question)
         write_file(targets[2], page)
     _save(answer, *targets[:2])
     return answer
@@ -117,6 +121,8 @@ def estimate(
     jobs: int | None = None,
     cache: bool = True,
     no_cache: bool = False,
+    parameters: Mapping[str, Any] | None = None,
+    allow_python: bool = False,
     result: Target = None,
     save_violation: Target = None,
 ) -> Estimate:
@@ -129,7 +135,7 @@ def estimate(
     targets = _targets([result, save_violation], [*_each(network), prop])
     from boxrl import estimating
 
-    answer = estimating.estimate(_sources(network), prop, request, samples)
+    answer = estimating.estimate(_sources(network), Unread(prop, parameters, allow_python), request, samples)
     _save(answer, *targets)
     return answer
 
@@ -147,6 +153,8 @@ def bounds(
     jobs: int | None = None,
     cache: bool = True,
     no_cache: bool = False,
+    parameters: Mapping[str, Any] | None = None,
+    allow_python: bool = False,
 ) -> OutputBounds:
     """Each output's range over the property's input region, or over the box from `lower` to `upper`.
 
@@ -159,7 +167,7 @@ def bounds(
         raise BoxRLError("bounds needs either a property, or both lower= and upper=")
     from boxrl import bounding
 
-    region = bounding.Box(lower, upper) if prop is None else prop
+    region = bounding.Box(lower, upper) if prop is None else Unread(prop, parameters, allow_python)
     return bounding.bounds(_sources(network), region, request, tolerance)
 
 
@@ -179,6 +187,7 @@ def batch(
     no_search: bool = False,
     no_proof: bool = False,
     no_cache: bool = False,
+    allow_python: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> "Batch":
     """Check every row of an instances.csv in worker processes, or on the Dask cluster at `scheduler`.
@@ -194,6 +203,7 @@ def batch(
         out,
         scheduler=scheduler,
         cache=cache and not no_cache,
+        allow_python=allow_python,
         progress=progress,
         timeout=timeout,
         seed=seed,

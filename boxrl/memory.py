@@ -71,7 +71,7 @@ class Memory:
     def _answer_keys(self, property_text: bytes) -> tuple[str, str]:
         from onnxruntime import __version__ as runtime  # a proof covers the rounding of its kernels
 
-        question = digest(__version__, self._problem.model.digest, property_text)
+        question = digest(__version__, self._problem.model.digest, property_text, self._problem.fingerprint())
         choices = self._request.options._replace(timeout=0.0, jobs=1)
         proof = digest("proof", question, prove.VERSION, runtime, choices.arithmetic)
         return digest("witnesses", question, *choices), proof

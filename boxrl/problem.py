@@ -1,6 +1,6 @@
 """One model and one property that fit each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from boxrl.arrays import Array
@@ -28,6 +28,8 @@ class Problem:
         self.model = model
         self.prop = prop
         self.stated = stated or Stated(prop, model.inputs, slice(None))
+        # For the cache: whatever decides the question besides the model and the property's text.
+        self.fingerprint: Callable[[], str] = lambda: ""
 
     def cases(self, deadline: Deadline | None = None) -> Iterator[Cases]:
         return split_cases(self.prop, self.model.inputs, deadline, outputs=self.model.outputs)

@@ -21,7 +21,7 @@ def particulars(answer: Result | Estimate) -> str:
 def tensor_lines(letter: str, tensors: "Mapping[str, Array]", verbose: bool) -> list[str]:
     """A line for each tensor, with the fewest digits that give back each value in its own type."""
     lines, start = [], 0
-    for tensor in tensors.values():
+    for name, tensor in tensors.items():
         spell: Callable[[object], str] = str
         if tensor.dtype.hasobject:
             from boxrl.real_answers import as_text
@@ -31,7 +31,8 @@ def tensor_lines(letter: str, tensors: "Mapping[str, Array]", verbose: bool) -> 
         if hidden := tensor.size - len(shown):
             shown.append(f"... {hidden:,} more")
         last = f"..{letter}_{start + tensor.size - 1}" if tensor.size > 1 else ""
-        lines.append(f"{letter}_{start}{last} = {', '.join(shown)}")
+        label = f" ({name})" if len(tensors) > 1 else ""
+        lines.append(f"{letter}_{start}{last}{label} = {', '.join(shown)}")
         start += tensor.size
     return lines
 

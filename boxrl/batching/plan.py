@@ -20,6 +20,7 @@ class Choices(NamedTuple):
     options: Options
     timeout: float | None  # in place of the table's
     cache: bool
+    allow_python: bool
 
     def timeout_of(self, instance: Instance) -> float:
         return self.timeout or instance.timeout or self.options.timeout
@@ -86,7 +87,7 @@ class Plan:
                 self._record(instance, Answer("error", -1.0, reason="ran out of memory while reading"))
 
     def finish(self, job: Job, answer: Answer) -> None:
-        self._record(job.instance, answer, job.files, job.prepare_seconds)
+        self._record(job.instance, answer, "" if answer.reads_more else job.files, job.prepare_seconds)
 
     def _prepare(self, instance: Instance, models: Models) -> Job:
         if instance.fault:
@@ -98,7 +99,8 @@ class Plan:
         options = self._choices.options._replace(timeout=self._choices.timeout_of(instance))
         # With fewer instances than cores, each gets several.
         options = options._replace(jobs=max(options.jobs // self.count, 1))
-        task = Task(prop.path, prop.data, options._asdict(), self._choices.cache)
+        cache, allow_python = self._choices.cache, self._choices.allow_python
+        task = Task(prop.path, prop.data, options._asdict(), cache, dict(instance.parameters), allow_python)
         return Job(
             instance, models, task, " ".join([*digests(models), prop.digest]), time.monotonic() - started
         )
@@ -124,7 +126,9 @@ class Plan:
         self._ended(record)
 
     def _still_stands(self, record: Record, instance: Instance) -> bool:
-        if instance.fault or record.result == "error" or record.settings != self._choices.settings:
+        if instance.fault or instance.parameters or record.result == "error":
+            return False
+        if record.settings != self._choices.settings:
             return False
         before, now = record.timeout or float("inf"), self._choices.timeout_of(instance)
         if (record.result == "timeout" and now > before) or now < min(before, record.seconds):

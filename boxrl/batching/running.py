@@ -22,6 +22,7 @@ def run_batch(
     *,
     scheduler: str | None,
     cache: bool,
+    allow_python: bool,
     progress: Callable[[str], None] | None = None,
     ended: Callable[[Record], None] | None = None,
     timeout: float | None = None,
@@ -55,7 +56,8 @@ def run_batch(
             client = held.enter_context(connect(scheduler))
         folder = held.enter_context(Folder(os.fspath(out), table.category))
         each = options if scheduler is None else options._replace(jobs=1)
-        plan = Plan(table, folder, Choices(each, None if timeout is None else options.timeout, cache), count)
+        limit = None if timeout is None else options.timeout
+        plan = Plan(table, folder, Choices(each, limit, cache, allow_python), count)
         for record in plan.kept:
             counts[VERDICTS[record.result]] += 1
         if scheduler is None:

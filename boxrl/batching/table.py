@@ -19,6 +19,7 @@ _HEADINGS = (  # a word of each column's heading, in the competition's order
     {"onnx", "model", "network", "net"},
     {"vnnlib", "property", "prop", "spec", "specification", "query"},
     {"timeout", "limit"},
+    {"parameters"},
 )
 
 Cells = list[str]
@@ -31,6 +32,7 @@ class Instance(NamedTuple):
     repeat: int  # how many earlier rows have the same two cells
     timeout: float | None = None
     fault: str = ""  # why the row cannot be run
+    parameters: tuple[tuple[str, str], ...] = ()  # of a DNNP property
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -75,7 +77,7 @@ def _instances(text: str) -> Iterator[Instance]:
     skipped, columns = _header([cells for _, cells in opening])
     repeats: Counter[tuple[str, str]] = Counter()
     for line, cells in chain(opening[skipped:], rows):
-        model, prop, limit = (cells[c] if c is not None and c < len(cells) else "" for c in columns)
+        model, prop, limit, given = (cells[c] if c is not None and c < len(cells) else "" for c in columns)
         if skipped and cells == opening[skipped - 1][1]:  # two tables were joined
             continue
         instance = Instance(line, model, prop, repeats[model, prop])
@@ -86,7 +88,7 @@ def _instances(text: str) -> Iterator[Instance]:
             models_in(model)
             if not skipped and cells[3:4] and cells[3].isdecimal():
                 limit += f"{delimiter}{cells[3]}"  # perhaps one number, cut in two
-            yield instance._replace(timeout=_seconds(limit, delimiter))
+            yield instance._replace(timeout=_seconds(limit, delimiter), parameters=_parameters(given))
         except BoxRLError as error:
             yield instance._replace(fault=str(error))
 
@@ -118,7 +120,7 @@ def _has_content(cells: Cells) -> bool:
 
 
 def _header(rows: Sequence[Cells]) -> tuple[int, Sequence[int | None]]:
-    """How many rows come before the instances, and the columns of model, property and timeout."""
+    """How many rows come before the instances, and the column for each of the headings."""
     for number, cells in enumerate(rows, 1):
         if _names_files(cells):
             break
@@ -129,8 +131,8 @@ def _header(rows: Sequence[Cells]) -> tuple[int, Sequence[int | None]]:
                 columns[2] = 2 if len(cells) == 3 and 2 not in columns else None
             return number, columns
         if len(cells) > 2 and all(cells[:3]) and not re.search(r"\d|^inf", cells[2]):
-            return number, (0, 1, 2)  # headings of the user's own
-    return 0, (0, 1, 2)
+            return number, (0, 1, 2, None)  # headings of the user's own
+    return 0, (0, 1, 2, None)
 
 
 def _column(words: Sequence[set[str]], headings: set[str]) -> int | None:
@@ -141,6 +143,13 @@ def _column(words: Sequence[set[str]], headings: set[str]) -> int | None:
 
 def _names_files(cells: Cells) -> bool:
     return sum(bool(re.search(r"\.[A-Za-z]\w*$|^\[.*\]$", cell)) for cell in cells) > 1
+
+
+def _parameters(text: str) -> tuple[tuple[str, str], ...]:
+    setting = r"\s*--prop\.(\w+)[= ]+(\S+)"
+    if re.sub(setting, "", text):
+        raise BoxRLError(f"parameters are written as --prop.NAME=VALUE, not {text[:80]!r}")
+    return tuple(re.findall(setting, text))
 
 
 def _seconds(text: str, delimiter: str) -> float | None:

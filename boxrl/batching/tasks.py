@@ -28,6 +28,8 @@ class Task(NamedTuple):
     prop_data: bytes
     options: dict[str, object]
     cache: bool
+    parameters: dict[str, str]
+    allow_python: bool
 
 
 class Answer(NamedTuple):
@@ -39,6 +41,7 @@ class Answer(NamedTuple):
     reason: str = ""
     cached: bool = False
     witness: bytes = b""
+    reads_more: bool = False  # whether the property may load files that no fingerprint covers
 
 
 def read_models(table: Table, instance: Instance) -> Models:

@@ -61,7 +61,7 @@ def _open(saved: Saved) -> ModelSource:
 def _solve(shelf: _Shelf, files: dict[Any, tuple[str, str, bytes]], task: Task) -> Answer:
     options: dict[str, Any] = task.options
     request = Request(Options(**options), cache=task.cache)
-    prop = PropertyText(task.prop_data, task.prop_path)
+    prop = PropertyText(task.prop_data, task.prop_path, task.parameters, task.allow_python)
     try:
         result = check(shelf.open(files), prop, request, explain=False, worth_storing=WORTH_STORING_SECONDS)
         witness = result_file(result).partition(b"\n")[2]
@@ -72,4 +72,5 @@ def _solve(shelf: _Shelf, files: dict[Any, tuple[str, str, bytes]], task: Task) 
     except Exception:
         reason = f"internal error; please report it with these lines:\n{traceback.format_exc()}"
         return Answer("error", request.seconds, reason=reason)
-    return Answer(result_word(result), request.seconds, result.method, result.reason, result.cached, witness)
+    word = result_word(result)
+    return Answer(word, request.seconds, result.method, result.reason, result.cached, witness, prop.is_dnnp)

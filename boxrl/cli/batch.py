@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         jobs="instances at once (default: one for each core, or each thread of the cluster)",
     )
     shared.add_methods(parser)
+    parser.add_argument("--allow-python", action="store_true", help="let DNNP files run any Python")
 
 
 def run(arguments: Namespace, started: float) -> Reply:
@@ -39,7 +40,17 @@ def run(arguments: Namespace, started: float) -> Reply:
         display.draw()
 
     display = Display(started, float("inf"), log=False)
-    choices = ("scheduler", "timeout", "jobs", "seed", "sampler", "arithmetic", "search", "proof")
+    choices = (
+        "scheduler",
+        "timeout",
+        "jobs",
+        "seed",
+        "sampler",
+        "arithmetic",
+        "search",
+        "proof",
+        "allow_python",
+    )
     try:
         batch = run_batch(
             arguments.table,

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from boxrl.cli import shared
+from boxrl.cli.parameters import chosen_property
 from boxrl.cli.reply import Reply
 from boxrl.cli.text import table
 from boxrl.request import Request
@@ -27,7 +28,7 @@ def run(arguments: Namespace, started: float) -> Reply:
     def work(request: Request) -> Reply:
         from boxrl.bounding import bounds
 
-        return reply(bounds(arguments.network, arguments.prop, request, arguments.tolerance))
+        return reply(bounds(arguments.network, chosen_property(arguments), request, arguments.tolerance))
 
     def overdue(request: Request) -> Reply:
         return reply(OutputBounds((), STUCK, request.seconds, request.options.seed))

@@ -4,6 +4,7 @@ Exits 0 if it holds, 1 if it is violated, 3 if undecided, 2 on bad input."""
 from argparse import ArgumentParser, Namespace
 
 from boxrl.cli import shared
+from boxrl.cli.parameters import chosen_property
 from boxrl.cli.reply import Reply
 from boxrl.cli.text import headline, point_lines
 from boxrl.processes import OVERDUE
@@ -26,10 +27,10 @@ def run(arguments: Namespace, started: float) -> Reply:
         if arguments.report:
             from boxrl.report.checked import check_and_report
 
-            return reply(*check_and_report(arguments.network, arguments.prop, request))
+            return reply(*check_and_report(arguments.network, chosen_property(arguments), request))
         from boxrl.checking import check
 
-        return reply(check(arguments.network, arguments.prop, request))
+        return reply(check(arguments.network, chosen_property(arguments), request))
 
     def overdue(request: Request) -> Reply:
         result = Result(Verdict.UNKNOWN, reason=OVERDUE, timed_out=True)

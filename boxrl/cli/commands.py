@@ -4,6 +4,7 @@ import argparse
 from importlib import import_module
 
 from boxrl.cli.networks import spell_networks
+from boxrl.cli.parameters import spell_parameters
 from boxrl.cli.reply import Reply
 from boxrl.errors import BoxRLError
 from boxrl.version import __version__
@@ -53,7 +54,7 @@ def dispatch(words: list[str], started: float) -> Reply:
     )
     command.add_arguments(parser)
     try:
-        arguments = parser.parse_intermixed_args(spell_networks(words[1:]))
+        arguments = parser.parse_intermixed_args(spell_networks(spell_parameters(words[1:])))
     except _HelpWanted:
         return Reply(0, parser.format_help())
     reply: Reply = command.run(arguments, started)

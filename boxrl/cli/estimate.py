@@ -4,6 +4,7 @@ Exits 1 if the property is violated, 2 on bad input, and 3 otherwise."""
 from argparse import ArgumentParser, Namespace
 
 from boxrl.cli import shared
+from boxrl.cli.parameters import chosen_property
 from boxrl.cli.reply import Reply
 from boxrl.cli.text import headline, point_lines, shortened, table
 from boxrl.processes import OVERDUE
@@ -22,7 +23,7 @@ def run(arguments: Namespace, started: float) -> Reply:
     def work(request: Request) -> Reply:
         from boxrl.estimating import estimate
 
-        return reply(estimate(arguments.network, arguments.prop, request, arguments.samples))
+        return reply(estimate(arguments.network, chosen_property(arguments), request, arguments.samples))
 
     def overdue(request: Request) -> Reply:
         answer = Estimate(Verdict.UNKNOWN, reason=OVERDUE, timed_out=True)

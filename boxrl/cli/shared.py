@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from boxrl.cli.networks import add_named_networks, choose_networks
+from boxrl.cli.parameters import add_property_options
 from boxrl.cli.reply import EXIT_CODES, Reply, failure
 from boxrl.cli.supervisor import supervise
 from boxrl.errors import BoxRLError
@@ -18,8 +19,9 @@ from boxrl.saving import answer_files, require_all_writable, require_writable
 
 def add_question(parser: ArgumentParser) -> None:
     parser.add_argument("network", nargs="?", metavar="NET", help="an ONNX model, perhaps gzipped")
-    parser.add_argument("prop", metavar="PROP", help="a VNN-LIB property, perhaps gzipped")
+    parser.add_argument("prop", metavar="PROP", help="a VNN-LIB or DNNP property, perhaps gzipped")
     add_named_networks(parser)
+    add_property_options(parser)
     add_common(parser, timeout="seconds, start-up included (default 60)", jobs="cores to use (default: all)")
 
 

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 
+import numpy as np
 import onnx
 import pytest
 
@@ -207,6 +208,20 @@ def test_a_list_of_models_serves_a_row_and_a_competition_run(tmp_path):
         assert lines[::2] == [f"{name} float32 [1,1]" for name in "ABCD"]
         a, b, c, d = map(float, lines[1::2])
         assert 0.5 <= a == b == c == d / 2 <= 1
+
+
+def test_a_property_that_loads_files_is_never_kept(tmp_path):
+    onnx.save(scaled(1), tmp_path / "a.onnx")
+    (tmp_path / "p.py").write_text(
+        "from dnnv.properties import *\nimport numpy as np\nN = Network('N')\n"
+        f"top = np.load({str(tmp_path / 'top.npy')!r}) + Parameter('more', float, default=0.0)\n"
+        "Forall(x, Implies(0 <= x <= 1, N(x) < top))"
+    )
+    (tmp_path / "t.csv").write_text("network,property,parameters\na.onnx,p.py\na.onnx,p.py,--prop.more=1")
+    for top, expected in ((2.0, ["unsat", "unsat"]), (0.5, ["sat", "unsat"])):
+        np.save(tmp_path / "top.npy", top)
+        run(tmp_path / "t.csv", cache=True)
+        assert words(tmp_path / "out") == expected
 
 
 def test_names_stay_text(tmp_path):

@@ -71,7 +71,7 @@ def test_a_bad_row_spoils_only_itself(tmp_path, row, fault, line):
 
 def test_the_timeout_may_be_left_out(tmp_path):
     assert read(tmp_path, "a.onnx,p.vnnlib")[0].timeout is None
-    assert read(tmp_path, "onnx,vnnlib,expected\na.onnx,p.vnnlib,sat")[0][3:] == (0, None, "")
+    assert read(tmp_path, "onnx,vnnlib,expected\na.onnx,p.vnnlib,sat")[0][3:] == (0, None, "", ())
 
 
 @pytest.mark.parametrize(
