@@ -11,7 +11,7 @@ import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.prove.circuit import Circuit, Layer
-from boxrl.prove.links import ELEMENT_COST, Link, MatrixLink, dense
+from boxrl.prove.links import ELEMENT_COST, MULTIPLY_COST, Link, MatrixLink, dense
 from boxrl.prove.parts import Rectified
 from boxrl.prove.rectified_difference import RectifiedDifference
 from boxrl.prove.rounding import DOUBLE, Arithmetic, unit
@@ -21,6 +21,7 @@ SAMPLES = 12
 CLOSE = 0.3
 # What one term meets in the changes of variables on both sides of a link, and in the bias.
 ADDED_ROUNDINGS = 8
+MOST_WEIGHTS = 2**21  # of a link that becomes a matrix
 
 
 class Pairs(NamedTuple):
@@ -75,8 +76,10 @@ def with_differences(circuit: Circuit, lower: Array, upper: Array) -> Circuit | 
         link, own = layer.link, pairs.get(k, Pairs())
         if own.count or not pairs.keys().isdisjoint(link.sources):
             link = PairedLink(link, own, [pairs.get(j, Pairs()) for j in link.sources], circuit.arithmetic)
-            if isinstance(layer.link, MatrixLink):
-                link = PairedMatrices(link, [widths[j] for j in link.sources], circuit.arithmetic)
+            sources = [widths[j] for j in link.sources]
+            weights = sum(sources) * max(sum(sources), len(link.bias))
+            if weights <= MOST_WEIGHTS and MULTIPLY_COST * sum(sources) * len(link.bias) < 4 * link.cost:
+                link = PairedMatrices(link, sources, circuit.arithmetic)
         parts = [
             part.resized(own.count) if own.count and span.start == own.start else part
             for part, span in layer.parts
@@ -114,7 +117,7 @@ class PairedLink(Link):
         self.sources, self.ceiling = link.sources, link.ceiling
         self.bias = neurons.new_neurons(link.bias[None])[0]
         self.cost, self.calls = link.cost + 4 * ELEMENT_COST * len(self.bias), link.calls + 4
-        self.own_error = link.own_error + 2 * ADDED_ROUNDINGS * unit(arithmetic.work)
+        self.own_error = link.own_error + ADDED_ROUNDINGS * unit(arithmetic.work)
 
     def _old(self, values: Sequence[Array]) -> list[Array]:
         return [pairs.old_results(value) for pairs, value in zip(self._results, values, strict=True)]
@@ -130,13 +133,8 @@ class PairedLink(Link):
         return [pairs.on_new_results(dense(rows)) for pairs, rows in zip(self._results, on_old, strict=True)]
 
     def noise(self, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
-        return self.noise_for(self.own_error, magnitudes, sizes)
-
-    def noise_for(self, own_error: float, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
-        """A link's noise is at least its own error times its magnitudes, so scaling it covers a larger one."""
         noise, peak = self._link.noise(self._old(magnitudes), self._neurons.old_sizes(sizes))
-        growth = 1.01 * max(own_error / self._link.own_error, 1)
-        return self._neurons.new_neurons(noise, sign=1) * growth, 4 * peak
+        return _with_own_error(self, self._neurons.new_neurons(noise, sign=1), 4 * peak)
 
 
 class PairedMatrices(MatrixLink):
@@ -145,12 +143,14 @@ class PairedMatrices(MatrixLink):
     def __init__(self, link: PairedLink, widths: Sequence[int], arithmetic: Arithmetic) -> None:
         starts = np.cumsum(widths)[:-1]
         matrix = link.push(np.split(np.eye(sum(widths)), starts, axis=1)).astype(arithmetic.work)
-        unused = np.zeros(0)
-        super().__init__(
-            link.sources, np.split(matrix, starts), link.bias, unused, [], link.ceiling, arithmetic
-        )
-        self.own_error += 2 * ADDED_ROUNDINGS * unit(arithmetic.work)
+        matrices, unused = np.split(matrix, starts), np.zeros(0)
+        super().__init__(link.sources, matrices, link.bias, unused, [], link.ceiling, arithmetic)
         self._paired = link
 
     def noise(self, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
-        return self._paired.noise_for(self.own_error, magnitudes, sizes)
+        return _with_own_error(self, *self._paired.noise(magnitudes, sizes))
+
+
+def _with_own_error(link: Link, noise: Array, peak: Array) -> tuple[Array, Array]:
+    """No neuron's magnitude passes the peak. That is a crude bound, but in float64 it costs nothing."""
+    return (noise + link.own_error * peak[:, None]) * (1 + 4 * link.own_error), peak
