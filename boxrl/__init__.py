@@ -4,7 +4,7 @@ from boxrl.version import __version__
 
 TYPE_CHECKING = False  # importing `typing` would cost the command line milliseconds
 if TYPE_CHECKING:
-    from boxrl.api import Network, batch, bounds, check, estimate, load
+    from boxrl.api import Network, batch, bounds, check, convert, describe, estimate, load, simplify
     from boxrl.batching.summary import Batch, BatchRow
     from boxrl.errors import BoxRLError
     from boxrl.result import Estimate, OutputBounds, OutputRange, Point, Result, Verdict
@@ -24,8 +24,11 @@ __all__ = [
     "batch",
     "bounds",
     "check",
+    "convert",
+    "describe",
     "estimate",
     "load",
+    "simplify",
 ]
 
 

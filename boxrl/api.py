@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from boxrl.binding.models import ModelSource, ModelSources, open_model
 from boxrl.errors import BoxRLError
+from boxrl.interop.formats import Form, Format
 from boxrl.network.ports import Port
 from boxrl.options import Arithmetic, Sampler
 from boxrl.request import Request, checked_options
 from boxrl.result import Estimate, OutputBounds, Result
 from boxrl.saving import answer_files, require_all_writable, write_file
-from boxrl.sources import PropertySource, Unread
+from boxrl.sources import PropertySource, Unread, open_property
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from boxrl.batching.summary import Batch
+    from boxrl.converting import Conversion
+    from boxrl.describing import Description
+    from boxrl.simplifying import Simplification
 
 NetworkSource: TypeAlias = "ModelSource | Network"
 NetworkSources: TypeAlias = "NetworkSource | Mapping[str, NetworkSource]"
@@ -75,6 +79,7 @@ def check(
     result: Target = None,
     save_violation: Target = None,
     report: Target = None,
+    then: str | None = None,
 ) -> Result:
     """Find a counterexample to the property, prove that there is none, or say why neither was possible.
 
@@ -94,7 +99,7 @@ def check(
         proof=proof,
         arithmetic=arithmetic,
     )
-    request = Request(options, cache=cache and not no_cache)
+    request = Request(options, cache=cache and not no_cache, then=then)
     targets = _targets([result, save_violation, report], [*_each(network), prop])
     question = _sources(network), Unread(prop, parameters, allow_python), request
     if targets[2] is None:
@@ -213,6 +218,49 @@ def batch(
         search=search and not no_search,
         proof=proof and not no_proof,
     )
+
+
+def describe(
+    network: NetworkSources,
+    prop: "PropertySource | None" = None,
+    *,
+    parameters: Mapping[str, Any] | None = None,
+    allow_python: bool = False,
+) -> "Description":
+    """The network's operations and sizes, the property's free inputs and cases, and which methods apply."""
+    from boxrl import describing
+
+    text = None if prop is None else open_property(prop, parameters, allow_python)
+    return describing.describe(_sources(network), text)
+
+
+def simplify(network: NetworkSource, out: Target = None) -> "Simplification":
+    """An equivalent ONNX model in fewer and commoner operators: in the result's `model`, and in `out`."""
+    from boxrl import simplifying
+
+    (path,) = _targets([out], [network])
+    result = simplifying.simplify(open_model(_source(network)))
+    if path is not None:
+        write_file(path, result.model)
+    return result
+
+
+def convert(
+    network: NetworkSources,
+    prop: PropertySource,
+    *,
+    to: Format,
+    out: "str | os.PathLike[str]",
+    form: Form = "plain",
+    extended: bool = False,
+    parameters: Mapping[str, Any] | None = None,
+    allow_python: bool = False,
+) -> "Conversion":
+    """Write parts for other verifiers into the folder `out`. The property holds if every part is unsat."""
+    from boxrl import converting
+
+    text, sources = open_property(prop, parameters, allow_python), [*_each(network), prop]
+    return converting.convert(_sources(network), text, to, os.fspath(out), form, extended, sources)
 
 
 def _source(network: NetworkSource) -> ModelSource:

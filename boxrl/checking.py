@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from boxrl.arrays import Array
 from boxrl.binding.models import ModelSources
+from boxrl.deadline import Deadline
 from boxrl.errors import OutOfTime
 from boxrl.patience import wait_for
 from boxrl.problem import Problem
@@ -61,20 +62,35 @@ def check_in_time(
 def _answer(
     problem: Problem, text: PropertyText, request: Request, explain: bool, worth_storing: float
 ) -> Result:
+    if request.then is None:
+        outcome, cached = _own_outcome(problem, text, request, request.deadline, worth_storing)
+    else:
+        from boxrl.handover import OwnTurn, hand_over
+        from boxrl.interop.verifiers import Verifier
+
+        verifier = Verifier(request.then)
+        outcome, cached = _own_outcome(problem, text, request, OwnTurn(request.deadline), worth_storing)
+        outcome = hand_over(problem, outcome, verifier, request)
+    return result_of(problem, outcome, explain)._replace(cached=cached)
+
+
+def _own_outcome(
+    problem: Problem, text: PropertyText, request: Request, deadline: Deadline, worth_storing: float
+) -> tuple[Outcome, bool]:
+    """What boxrl itself finds, and whether that came from the cache."""
     if not request.cache:
-        outcome = decide(problem, request.options, request.deadline, progress=request.progress)
-        return result_of(problem, outcome, explain)
+        return decide(problem, request.options, deadline, progress=request.progress), False
 
     from boxrl.memory import Memory
 
     memory = Memory(problem, request)
     if recalled := memory.answer(text.data):
-        return result_of(problem, recalled, explain)._replace(cached=True)
+        return recalled, True
     before = request.seconds
-    outcome = decide(problem, request.options, request.deadline, memory.extrema(), request.progress)
+    outcome = decide(problem, request.options, deadline, memory.extrema(), request.progress)
     if min(request.seconds - before, request.deadline.remaining) >= worth_storing:
         memory.keep(text.data, outcome)
-    return result_of(problem, outcome, explain)
+    return outcome, False
 
 
 def result_of(problem: Problem, outcome: Outcome, explain: bool) -> Result:

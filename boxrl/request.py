@@ -22,10 +22,12 @@ class Request:
         cache: bool = False,
         started: float | None = None,
         progress: Callable[[str], None] | None = None,
+        then: str | None = None,
     ) -> None:
         self.options = options
         self.cache = cache
         self.progress = progress
+        self.then = then  # the verifier that gets what stays undecided
         self._started = time.monotonic() if started is None else started
         self.deadline = Deadline(options.timeout - self.seconds)
 
@@ -35,7 +37,9 @@ class Request:
 
     def ending_earlier(self, seconds: float) -> "Request":
         options = self.options._replace(timeout=self.options.timeout - seconds)
-        return Request(options, cache=self.cache, started=self._started, progress=self.progress)
+        return Request(
+            options, cache=self.cache, started=self._started, progress=self.progress, then=self.then
+        )
 
 
 def checked_options(**choices: Any) -> Options:

@@ -20,6 +20,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--count", type=int, metavar="K", help="look for K distinct counterexamples")
     parser.add_argument("--report", metavar="FILE.html", help="write a page that shows the answer")
     shared.add_methods(parser)
+    parser.add_argument(
+        "--then",
+        metavar="VERIFIER",
+        help="after a tenth of the time, hand over to marabou, a run_instance.sh, or a VNN-LIB solver",
+    )
 
 
 def run(arguments: Namespace, started: float) -> Reply:

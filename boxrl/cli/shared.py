@@ -74,7 +74,9 @@ def ask(
         return failure(error, result_path)
 
     def request(progress: Callable[[str], None] | None = None) -> Request:
-        return Request(options, cache=not arguments.no_cache, started=started, progress=progress)
+        return Request(
+            options, cache=not arguments.no_cache, started=started, progress=progress, then=given.get("then")
+        )
 
     display = None
     if arguments.verbose or is_watched(arguments):

@@ -10,7 +10,7 @@ from boxrl.files import MAX_FILE_BYTES, find_file, read_file
 if TYPE_CHECKING:
     from onnx import ModelProto, TensorProto
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
+Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | Saved"
 
 # The first field of the protobuf entry that points a tensor to another file.
 _EXTERNAL_MARK = b"location"
@@ -55,6 +55,8 @@ def not_a_model(name: str) -> BoxRLError:
 
 
 def read_saved(source: Source) -> Saved:
+    if isinstance(source, Saved):
+        return source
     folder = None
     if isinstance(source, str | os.PathLike):
         path = find_file(source)
@@ -67,6 +69,11 @@ def read_saved(source: Source) -> Saved:
         raise BoxRLError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     if not saved.data:
         raise BoxRLError(f"{saved.name}: it is empty")
+    opening = saved.data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n")
+    if opening.startswith(b"//") or (b"," in opening and opening.partition(b",")[0].strip().isdigit()):
+        from boxrl.network.nnet import nnet_as_onnx
+
+        return Saved(saved.name, nnet_as_onnx(saved.data, saved.name))
     return _with_external_weights(saved, folder) if _EXTERNAL_MARK in saved.data else saved
 
 
