@@ -1,0 +1,1 @@
+"""Proofs case by case, where a model truncates its free inputs to a few integers."""
