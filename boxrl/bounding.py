@@ -1,7 +1,6 @@
 """Each output's range over a region: attained from inside, certified from outside."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -10,14 +9,13 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.binding.models import ModelSources, only_model
 from boxrl.deadline import Deadline
-from boxrl.errors import BoxRLError, OutOfTime
+from boxrl.errors import BoxRLError, OutOfTime, Unsupported
 from boxrl.memory import Memory
 from boxrl.network.model import Model
 from boxrl.network.ports import Port
 from boxrl.options import Options
 from boxrl.patience import wait_for
 from boxrl.problem import Problem
-from boxrl.processes import OVERDUE
 from boxrl.ranges import Ranges, output_ranges
 from boxrl.request import Request, positive_number
 from boxrl.result import OutputBounds, OutputRange
@@ -78,18 +76,23 @@ class _Known:
         self._so_far = so_far
 
     def after(self, work: Callable[[], None], deadline: Deadline) -> tuple[tuple[OutputRange, ...], str]:
-        with suppress(OutOfTime):
+        obstacle = ""
+        try:
             wait_for(work, deadline, lambda: None)
+        except OutOfTime:
+            pass
+        except Unsupported as error:
+            obstacle = str(error)
         if self.problem is None:
-            return (), "time ran out while reading the files"
+            return (), obstacle or "time ran out while reading the files"
         positions = range(self.problem.model.output_count)
         if self._so_far is None:
             blanks = (OutputRange(f"Y_{position}", None, None, None) for position in positions)
-            return tuple(blanks), "time ran out before any point was tried"
+            return tuple(blanks), obstacle or "time ran out before any point was tried"
         ranges = self._so_far()
         return tuple(
             _output(self.problem, ranges, position) for position in positions
-        ), ranges.reason or OVERDUE
+        ), obstacle or ranges.reason
 
 
 def _output(problem: Problem, ranges: Ranges, position: int) -> OutputRange:

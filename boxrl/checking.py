@@ -5,7 +5,7 @@ from collections.abc import Callable
 from boxrl.arrays import Array
 from boxrl.binding.models import ModelSources
 from boxrl.deadline import Deadline
-from boxrl.errors import OutOfTime
+from boxrl.errors import OutOfTime, Unsupported
 from boxrl.patience import wait_for
 from boxrl.problem import Problem
 from boxrl.processes import OVERDUE
@@ -41,6 +41,8 @@ def check(
         result = _answer(problem, text, request, explain, worth_storing)
     except OutOfTime:
         result = Result(Verdict.UNKNOWN, reason="time ran out while reading the files", timed_out=True)
+    except Unsupported as error:
+        result = Result(Verdict.UNKNOWN, reason=str(error))
     return result._replace(seconds=request.seconds, seed=request.options.seed)
 
 

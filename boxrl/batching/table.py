@@ -1,6 +1,7 @@
 """instances.csv, as the competition writes it and as a spreadsheet saves it."""
 
 import csv
+import io
 import os
 import re
 from collections import Counter
@@ -13,7 +14,7 @@ from boxrl.files import read_file
 from boxrl.interop.pairs import models_in
 
 MAX_TABLE_BYTES = 2**28
-MAX_INSTANCES = 1_000_000
+MAX_TABLE_LINES = 1_000_000
 _OPENING_ROWS = 20  # in which to look for the delimiter and the header
 _HEADINGS = (  # a word of each column's heading, in the competition's order
     {"onnx", "model", "network", "net"},
@@ -43,9 +44,7 @@ class Instance(NamedTuple):
 class Table:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
-        self.instances = list(islice(_instances(_read_text(self.path)), MAX_INSTANCES + 1))
-        if len(self.instances) > MAX_INSTANCES:
-            raise BoxRLError(f"{self.path}: it has more rows than the limit of {MAX_INSTANCES:,}")
+        self.instances = list(_instances(_read_lines(self.path)))
         if not any(instance.prop for instance in self.instances):
             raise BoxRLError(f"{self.path}: it lists no instance; each row is model,property,timeout")
 
@@ -60,17 +59,19 @@ class Table:
         return path if os.path.lexists(path) else path.replace("\\", "/")  # as typed on Windows
 
 
-def _read_text(path: str) -> str:
+def _read_lines(path: str) -> list[str]:
     data = read_file(path)
     if len(data) > MAX_TABLE_BYTES:
         raise BoxRLError(f"{path}: the table is larger than the limit of {MAX_TABLE_BYTES:,} bytes")
     if b"\0" in data:
         raise BoxRLError(f'{path}: this is not UTF-8 text; in a spreadsheet, save it as "CSV UTF-8"')
-    return data.decode("utf-8-sig", "surrogateescape")
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "surrogateescape", newline="")
+    if len(lines := list(islice(text, MAX_TABLE_LINES + 1))) > MAX_TABLE_LINES:
+        raise BoxRLError(f"{path}: the table has more lines than the limit of {MAX_TABLE_LINES:,}")
+    return lines
 
 
-def _instances(text: str) -> Iterator[Instance]:
-    lines = [line for line in re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text) if line]
+def _instances(lines: Sequence[str]) -> Iterator[Instance]:
     delimiter = _delimiter(lines)
     rows = ((line, cells) for line, cells in _rows(lines, delimiter) if _has_content(cells))
     opening = list(islice(rows, _OPENING_ROWS))

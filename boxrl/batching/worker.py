@@ -52,10 +52,8 @@ class _Shelf:
 def _open(saved: Saved) -> ModelSource:
     try:
         return Model(saved)
-    except BoxRLError:
-        return (
-            saved.data
-        )  # the property may give the shapes that it needs; if not, `check` says what is wrong
+    except BoxRLError:  # the property may give the shapes that it needs; if not, `check` says what is wrong
+        return saved
 
 
 def _solve(shelf: _Shelf, files: dict[Any, tuple[str, str, bytes]], task: Task) -> Answer:

@@ -88,7 +88,9 @@ def test_a_useless_table_is_explained(tmp_path, content, message):
         read(tmp_path, content)
 
 
-@pytest.mark.parametrize(("limit", "most"), [("MAX_INSTANCES", 2), ("MAX_TABLE_BYTES", len(CLEAN.encode()))])
+@pytest.mark.parametrize(
+    ("limit", "most"), [("MAX_TABLE_LINES", 2), ("MAX_TABLE_BYTES", len(CLEAN.encode()))]
+)
 def test_limits(tmp_path, monkeypatch, limit, most):
     monkeypatch.setattr(module, limit, most)
     assert len(read(tmp_path, CLEAN)) == 2
