@@ -22,7 +22,9 @@ OPENING_WORK = 3_000
 # Below this, threads cost the search more than they give.
 THREADED_WORK = 100_000
 # The prover has this much to itself before the exact engine may take turns with it.
-STALLED_WORK = 100_000
+STALLED_WORK = 60_000
+# A step on a small network is mostly the interpreter's time, which the estimates leave out.
+SHORTEST_STEP = 5_000
 
 
 class Contest:
@@ -44,7 +46,7 @@ class Contest:
         self._sequel: Sequel | None = None
         self.has_witness = False  # whether the whole run has one
         self.method = ""  # of the latest step of the proof
-        self._search_work = self._proof_work = self._sequel_work = 0.0
+        self._search_work = self._proof_work = self._prover_lead = 0.0
         if options.search:
             from boxrl.search.portfolio import Search
 
@@ -98,9 +100,10 @@ class Contest:
             )
         if sequel := self._due_sequel(self.prover):
             step = sequel.step()
-            self._sequel_work += step.work
+            self._prover_lead -= step.work
         else:
             step = self.prover.step()
+            self._prover_lead += max(step.work, SHORTEST_STEP)
         self._proof_work += step.work
         self.method = step.method or self.method
         if self.search:
@@ -110,7 +113,7 @@ class Contest:
         return step
 
     def _due_sequel(self, prover: "Prover") -> "Sequel | None":
-        if not prover.finished and self._proof_work - 2 * self._sequel_work < STALLED_WORK:
+        if not prover.finished and self._prover_lead < STALLED_WORK:
             return None
         if self._sequel is None:
             from boxrl.prove.exact.sequel import Sequel

@@ -56,7 +56,7 @@ def decide(
     progress: Callable[[str], None] | None = None,
 ) -> Outcome:
     if options.arithmetic == "real":
-        problem = Problem(problem.model, problem.prop._replace(semantics="exact"))
+        problem = Problem(problem.model, problem.prop._replace(semantics="exact"), problem.stated)
     run = _Run(problem, options, deadline, starts, progress)
     try:
         run.work_through()

@@ -53,6 +53,15 @@ def plus(first: Scaled, second: Scaled) -> Scaled:
     return Scaled(first.over(common) + second.over(common), common)
 
 
+def _point_image(curve: Curve, z: Scaled) -> Scaled | None:
+    """The curve's values at small integers, if its own bounds leave no doubt about them."""
+    if z.denominator > 1 or np.abs(z.numerators).max() > 2**53:
+        return None
+    floats = z.numerators.astype(np.float64)
+    low, high = curve.image(floats, floats)
+    return scaled(low) if (low == high).all() else None
+
+
 def multiplications(node: Node) -> int:
     """About how many operations on long integers one exact evaluation of the node takes."""
     return node.size * (node.op.roundings(node) if isinstance(node.op, Affine) and node.op.mixes else 10)
@@ -108,4 +117,6 @@ class RationalNetwork:
             bits = max(denominator, np.abs(numerators).max()).bit_length() * abs(op.exponent)
             if bits <= MAX_POWER_BITS and (op.exponent >= 0 or numerators.all()):
                 return scaled(operands[0].fractions() ** int(op.exponent))
+        if isinstance(op, Curve) and (value := _point_image(op, operands[0])) is not None:
+            return value
         raise Unsupported(f"{node.origin} has no exact value")

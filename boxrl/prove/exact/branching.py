@@ -60,8 +60,13 @@ class Tree:
     def is_refuted(self) -> bool:
         return not (self._pending or self._is_accepted or self._is_stuck)
 
-    def explore(self, root: Ranges) -> Iterator[float]:
+    def explore(self, root: Ranges, may_branch: bool) -> Iterator[float]:
         """Yields the work of each slice."""
+        self._were_bent = self._is_rectifier & self._bent(root)
+        if not may_branch:
+            self._is_stuck = self._relax(root) is not None
+            yield self._spent()
+            return
         self._pending.append(_Subproblem(root))
         patience = SUBPROBLEMS_AFTER_STUCK
         while self._pending and patience and not self._is_accepted:
@@ -89,7 +94,7 @@ class Tree:
         cuts = self._cuts(ranges, bent)
         can_split = not np.isnan(cuts).all()
         if not can_split or bent.sum() <= FEW_UNITS:
-            answer = self._ask(ranges, None, budget)
+            answer = self._ask(ranges, self._everything(ranges), budget)
             if answer.is_refuted or self._offer(answer.x):
                 return
             if not can_split and answer.x is None and budget < MAX_BUDGET:
@@ -114,7 +119,14 @@ class Tree:
             return None
         return solution
 
-    def _ask(self, ranges: Ranges, support: Support | None, budget: int) -> Answer:
+    def _everything(self, ranges: Ranges) -> Support:
+        """All of a subproblem. The box of its inputs implies the phases that were fixed from the start."""
+        bounded, signed = np.zeros((2, len(ranges.lower)), bool)
+        bounded[self._bounder.system.inputs] = True
+        signed[self._lp.arguments[self._were_bent & ~self._bent(ranges)]] = True
+        return Support(np.ones_like(signed), bounded, signed)
+
+    def _ask(self, ranges: Ranges, support: Support, budget: int) -> Answer:
         return self._solver.solve(pose(self._bounder, self._conditions, self._whole, ranges, support), budget)
 
     def _offer(self, x: list[Fraction] | None) -> bool:
@@ -138,7 +150,7 @@ class Tree:
         arguments = lp.arguments[self._is_rectifier & self._bent(ranges)]
         is_active = values[arguments] > 0
         region.narrow(arguments, np.where(is_active, 0, -np.inf), np.where(is_active, np.inf, 0))
-        return self._offer(self._ask(region, None, FIRST_BUDGET).x)
+        return self._offer(self._ask(region, self._everything(region), FIRST_BUDGET).x)
 
     def _descend(self, ranges: Ranges, solution: Solution) -> bool:
         """Lower the sum of infeasibilities: by how much the rectifiers miss the phases that they lean to."""
@@ -159,7 +171,7 @@ class Tree:
 
     def _bent(self, ranges: Ranges) -> Array:
         lower, upper = (ends[self._lp.arguments] for ends in ranges)
-        varies = (lower < upper) & (ranges.lower < ranges.upper)[self._lp.results]
+        varies = (lower < upper) & (ranges.lower < ranges.upper)[self._lp.results] & ~self._lp.is_straight
         return np.where(self._is_rectifier, (lower < 0) & (upper > 0), varies)
 
     def _tighten(self, ranges: Ranges, *, is_root: bool) -> Iterator[float]:

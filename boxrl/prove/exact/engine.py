@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -9,17 +10,23 @@ from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.errors import Unsupported
 from boxrl.problem import Problem
+from boxrl.prove.build import build_circuit
+from boxrl.prove.circuit import Circuit
 from boxrl.prove.exact.conditions import Conditions
 from boxrl.prove.exact.encoding import encode
 from boxrl.prove.exact.gate import ExactGate, nearest_floats
+from boxrl.prove.exact.sieve import MOST_INPUTS, Box, sift
 from boxrl.prove.exact.system import Bounder, Ranges, Sums
+from boxrl.prove.rounding import DOUBLE
 from boxrl.spec.cases import Cases
 from boxrl.spec.element_types import ElementTypes, is_integral
-from boxrl.spec.formula import And, Or, Variable
+from boxrl.spec.formula import And, Formula, Or, Variable
 from boxrl.step import Step
 from boxrl.witness import judge
 
 METHOD = "exact branch and bound"
+# After a box that cannot be decided, only a counterexample can help. So many boxes may fail to give one.
+MOST_FAILURES = 8
 
 
 class Engine:
@@ -37,6 +44,7 @@ class Engine:
             column for position, column in inputs if is_integral(types.of(Variable(False, position)))
         ]
         self._found: Step | None = None
+        self._has_found = False
         self._obstacle = ""
 
     def close(self, left: Array, wanted: Array) -> Iterator[Step]:
@@ -44,24 +52,59 @@ class Engine:
         lower, upper = (np.clip(ends[0], -1e3, 1e3) for ends in (self._cases.lower, self._cases.upper))
         self._problem.model.check_graph(lower + (upper - lower) * np.array([[0.5], [0.0], [0.8]]))
         for box, case in np.argwhere(left).tolist():
-            formula = self._cases.exact(box, case)
-            for conjunction in formula.parts if isinstance(formula, Or) else (formula,):
-                assert isinstance(conjunction, And)
-                if wanted[box, case] and not (yield from self._refute(box, conjunction)):
-                    break
-            else:
+            if not wanted[box, case] or (yield from self._refute_case(box, case)):
                 left[box, case] = False
                 yield Step(METHOD, 0.0)
         if (left & wanted).any():
             raise Unsupported(self._obstacle)
 
-    def _refute(self, box: int, conjunction: And) -> Generator[Step, None, bool]:
+    @cached_property
+    def _circuit(self) -> Circuit | None:
+        """For the sieve, if that can help."""
+        try:
+            covers_model = self._system.covers_model
+            circuit = build_circuit(self._problem.model.graph, self._cases, DOUBLE, covers_model=covers_model)
+        except Unsupported:
+            return None
+        return circuit if len(circuit.free) <= MOST_INPUTS else None
+
+    def _refute_case(self, box: int, case: int) -> Generator[Step, None, bool]:
+        formula = self._cases.exact(box, case)
+        whole = self._cases.lower[box], self._cases.upper[box]
+        if (yield from self._refute(formula, whole, may_branch=False)):
+            return True
+        parts = (
+            [whole] if self._circuit is None else sift(self._circuit, self._cases, box, case, self._deadline)
+        )
+        failures = 0
+        for part in parts:
+            if self._has_found or failures == MOST_FAILURES:
+                return False
+            if isinstance(part, tuple):
+                failures += not (yield from self._refute(formula, part, may_branch=True))
+            else:
+                yield Step(METHOD, part)
+        return not failures
+
+    def _refute(self, formula: Formula, box: Box, *, may_branch: bool) -> Generator[Step, None, bool]:
+        self._has_found = False
+        is_refuted = True
+        for conjunction in formula.parts if isinstance(formula, Or) else (formula,):
+            assert isinstance(conjunction, And)
+            is_refuted &= yield from self._refute_conjunction(conjunction, box, may_branch)
+            if self._has_found:
+                return False
+        return is_refuted
+
+    def _refute_conjunction(
+        self, conjunction: And, box: Box, may_branch: bool
+    ) -> Generator[Step, None, bool]:
         from boxrl.prove.exact.branching import Tree
 
         system = self._system
         ranges = Ranges(np.full(system.width, -np.inf), np.full(system.width, np.inf))
         ranges.lower[0] = ranges.upper[0] = 1
-        ranges.narrow(system.inputs, self._cases.lower[box], self._cases.upper[box])
+        ranges.narrow(system.inputs, *box)
         reading, bounder = Conditions(self._problem, system, conjunction.parts), Bounder(system)
         conditions = list(reading.bounds(ranges))
         if ranges.is_empty:
@@ -69,10 +112,11 @@ class Engine:
         bounder.measure(ranges)
         conditions += reading.comparisons(ranges)
         tree = Tree(bounder, conditions, self._whole, self._solver, self._deadline, self._accept)
-        for work in tree.explore(ranges):
+        for work in tree.explore(ranges, may_branch):
             found, self._found = self._found, None
             yield (found or Step(METHOD, 0.0))._replace(work=work)
             if found:
+                self._has_found = True
                 return False
         if not tree.is_refuted:
             self._obstacle = self._why_stuck(bounder)

@@ -117,7 +117,11 @@ class ExactGate:
             if is_cheap and (y := self._by_enclosure(x)) is not None:
                 return y
             raise
-        return np.array(outputs, object) if satisfies_exactly(self._problem.prop, x, outputs) else None
+        return np.array(outputs, object) if self._is_met(x, outputs) else None
+
+    def _is_met(self, x: Sequence[Fraction], y: Sequence[Fraction]) -> bool:
+        prop, _, picks = self._problem.stated
+        return satisfies_exactly(prop, np.array(x, object)[picks].tolist(), y)
 
     def _by_enclosure(self, x: Sequence[Fraction]) -> Array | None:
         from boxrl.prove.exact.spans import Span, enclose_outputs
@@ -125,6 +129,6 @@ class ExactGate:
         for lower, upper in enclose_outputs(self._problem.model, nearest_floats(x), self._deadline):
             if np.isfinite(lower).all() and np.isfinite(upper).all():
                 spans = list(map(Span, map(Fraction, lower.tolist()), map(Fraction, upper.tolist())))
-                if satisfies_exactly(self._problem.prop, x, cast(list[Fraction], spans)):
+                if self._is_met(x, cast(list[Fraction], spans)):
                     return np.asarray(0.5 * lower + 0.5 * upper)
         return None

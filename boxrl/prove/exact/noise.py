@@ -43,10 +43,10 @@ class ChainNoise:
         copies, lost = self._copies(magnitudes)
         if all(is_copy.all() for is_copy in copies.values()):
             return 0.0
-        _, error, peak = drift(
+        result, peak = drift(
             self._chain, self._absolutes, magnitudes, np.ones(1), arithmetic, count_zeros=True
         )
-        noise = (error + lost) * SLACK + arithmetic.dust(peak)
+        noise = (result.error + lost) * SLACK + arithmetic.dust(peak)
         if not peak[0] < min(arithmetic.ceiling(node.dtype) for node in self._chain.nodes):
             return np.inf
         return np.where(copies[self._chain.outputs[0]], 0.0, noise).ravel()

@@ -35,9 +35,9 @@ def pose(
     conditions: list[Condition],
     whole: Iterable[int],
     ranges: Ranges,
-    support: Support | None,
+    support: Support,
 ) -> Query:
-    """Whether the conditions can be met within the ranges; with a `support`, by those constraints alone.
+    """Whether the conditions can be met within the ranges, as far as the `support` goes.
 
     `whole` lists the columns that hold integers.
     """
@@ -55,20 +55,19 @@ def pose(
 class _Writer:
     """Column `c` is `numerators[c] @ variables / denominators[c]`."""
 
-    def __init__(self, bounder: Bounder, ranges: Ranges, support: Support | None) -> None:
+    def __init__(self, bounder: Bounder, ranges: Ranges, support: Support) -> None:
         system = bounder.system
         self._bounder, self._ranges = bounder, ranges
-        self._defined = np.isfinite(bounder.noise) & (True if support is None else support.defined)
+        self._defined = np.isfinite(bounder.noise) & support.defined
         self.facts: list[str] = []
         self.is_linear = True
         is_variable = ~self._defined | (bounder.noise > 0)
         is_variable[: 1 + len(system.inputs)] = True
-        bounded = np.zeros(system.width, bool) if support is None else support.bounded.copy()
-        signed = np.zeros(system.width, bool)
+        bounded = support.bounded.copy()
         for block in system.blocks:
             if isinstance(block, Units) and block.is_rectifier:
                 is_bent = (ranges.lower[block.sources] < 0) & (ranges.upper[block.sources] > 0)
-                is_variable[block.columns], signed[block.sources] = is_bent, ~is_bent & (support is None)
+                is_variable[block.columns] = is_bent
             elif isinstance(block, Units):
                 is_variable[block.columns] = True
                 bounded[block.sources] |= self._defined[block.columns]
@@ -86,7 +85,7 @@ class _Writer:
                 self._add_curves(block)
         for column in np.flatnonzero(bounded).tolist():
             self._enclose(self.term(column), ranges.lower[column], ranges.upper[column])
-        for column in np.flatnonzero(signed).tolist():
+        for column in np.flatnonzero(support.signed).tolist():
             self.facts.append(f"({'>=' if ranges.lower[column] >= 0 else '<='} {self.term(column)} 0.0)")
 
     def term(self, column: int) -> str:

@@ -16,6 +16,7 @@ from boxrl.spec.numbers import nearest_float
 TOLERANCE = 1e-8
 # HiGHS refuses numbers near its own infinity.
 LARGEST = 1e14
+PRIMAL = 1
 SMALLEST_COEFFICIENT = 2.0**-900
 # For estimates of work, in microseconds.
 SOLVE_COST = 250
@@ -29,10 +30,11 @@ class Solution(NamedTuple):
 
 
 class Support(NamedTuple):
-    """Masks of columns: those whose definitions some multipliers use, and those whose bounds."""
+    """Masks of columns: those of which a query keeps the definition, the bounds, and just the sign."""
 
     defined: Array
     bounded: Array
+    signed: Array
 
 
 class Relaxation:
@@ -50,6 +52,7 @@ class Relaxation:
         none = np.zeros(0, int)
         self.results = np.concatenate([none, *(block.columns for block in self.units)])
         self.arguments = np.concatenate([none, *(block.sources for block in self.units)])
+        self.is_straight = np.zeros(len(self.results), bool)  # where the loaded lines coincide
         self._line_rows = np.stack([self.results, width + np.arange(len(self.results))])
         self._first_condition = width + len(self.results)
         rows = [row for condition in conditions if (row := _row(condition, width)) is not None]
@@ -102,6 +105,7 @@ class Relaxation:
         if len(results):
             lines = np.hstack([self._bounder.lines(block, ranges) for block in self.units])
             self._low[results], self._high[self._line_rows[1]] = lines[1], lines[3]
+            self.is_straight = (lines[:2] == lines[2:]).all(axis=0)
             slopes = -lines[::2].ravel()
             for entry in np.flatnonzero(slopes != self._entries[: len(slopes)]).tolist():
                 slope = min(max(slopes[entry], -LARGEST), LARGEST)
@@ -122,6 +126,7 @@ class Relaxation:
         self._deadline.check()
         highs = self._highs
         highs.setOptionValue("time_limit", highs.getRunTime() + min(self._deadline.remaining, 1e6))
+        highs.setOptionValue("simplex_strategy", PRIMAL if least_excess > 0 else 1)
         highs.changeColBounds(self._width, least_excess, most_excess)
         highs.changeColsCost(len(costs), self._all_columns, costs)
         highs.run()
@@ -167,7 +172,7 @@ class Relaxation:
         defined = used[: self._width]
         defined[self.results] |= used[self._line_rows[1]]
         bounded[self.arguments] |= used[self._line_rows[1]]
-        return Support(defined, bounded)
+        return Support(defined, bounded, np.zeros_like(bounded))
 
     def line_costs(self, multipliers: Array) -> Array:
         """How much of the bound each unit's lines give away."""

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from boxrl.arrays import Array, DType
-from boxrl.network.ops.envelope import Smooth
 from boxrl.network.ops.kinds import Curve, Lines
 from boxrl.network.ops.piecewise import Relu
 from boxrl.network.rational import Scaled
@@ -136,10 +135,7 @@ class Bounder:
             ranges.narrow(block.columns, *block.curve.image(lower, upper))
             return
         else:
-            is_finite, *ends = _finite(lower, upper)
-            low, high = block.curve.image(*ends)
-            span = block.curve.span if isinstance(block.curve, Smooth) else (-np.inf, np.inf)
-            low, high = np.where(is_finite, low, span[0]), np.where(is_finite, high, span[1])
+            low, high = block.curve.image(lower, upper)  # at an infinite end, the limit or NaN
             error = self._error(block, ranges)
         ranges.narrow(block.columns, _moved(low, -error), _moved(high, error))
 
