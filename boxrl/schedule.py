@@ -46,6 +46,7 @@ class Outcome(NamedTuple):
     timed_out: bool = False
     extrema: Array | None = None
     exact_witnesses: "tuple[ExactWitness, ...]" = ()  # in real arithmetic, in place of `witnesses`
+    proved: dict[int, Array] | None = None  # when undecided: the proved (box, case) pairs of each chunk
 
 
 def decide(
@@ -89,6 +90,7 @@ class _Run:
         self._contests: dict[int, Contest] = {}
         self._ended: set[int] = set()
         self._shares: dict[int, float] = {}
+        self._proved: dict[int, Array] = {}
         self._all_proved = self._all_seen = False
         self._reason = ""
         self._closest: tuple[Array, float] | None = None
@@ -139,6 +141,7 @@ class _Run:
             if contest.holds_over_reals:
                 self._real_proofs.add(number)
             if contest.prover:
+                self._proved[number] = ~contest.prover.open | self._proved.get(number, False)
                 self._shares[number] = max(self._shares[number], contest.prover.proved_share)
                 self._reason = contest.reason or self._reason
                 if contest.is_proved and not self.witnesses:
@@ -197,7 +200,7 @@ class _Run:
         share = sum(self._shares.values()) / len(self._shares) if self._all_seen and self._shares else 0.0
         return Outcome(
             Verdict.UNKNOWN, "", self._why_undecided(timed_out, share), (), closest, share, timed_out, extrema
-        )
+        )._replace(proved=self._proved)
 
     def _violation(self) -> Outcome:
         found = list(self.witnesses.values())

@@ -27,7 +27,11 @@ DESCENT_STEPS = 3
 THINNEST = 2.0**-44
 # After a subproblem that cannot be decided, only a counterexample can help. So many more may look for one.
 SUBPROBLEMS_AFTER_STUCK = 100
-SCORE = "dual"
+# A unit is split for what its lines cost the bound; where that is nothing, for its infeasibility.
+INFEASIBILITY_WEIGHT = 1e-3
+# An exact point is sought this close to an approximate one, where only neurons near zero can change phase.
+NEIGHBOURHOOD = 2.0**-20
+NEAR_ZERO = 2.0**-12
 
 
 class _Subproblem(NamedTuple):
@@ -150,7 +154,11 @@ class Tree:
         arguments = lp.arguments[self._is_rectifier & self._bent(ranges)]
         is_active = values[arguments] > 0
         region.narrow(arguments, np.where(is_active, 0, -np.inf), np.where(is_active, np.inf, 0))
-        return self._offer(self._ask(region, self._everything(region), FIRST_BUDGET).x)
+        reach = NEIGHBOURHOOD * (1 + np.abs(x))
+        region.narrow(system.inputs, x - reach, x + reach)
+        support = self._everything(region)
+        support.signed[np.abs(values) > NEAR_ZERO * (1 + np.abs(x).max())] = False
+        return self._offer(self._ask(region, support, 8 * FIRST_BUDGET).x)
 
     def _descend(self, ranges: Ranges, solution: Solution) -> bool:
         """Lower the sum of infeasibilities: by how much the rectifiers miss the phases that they lean to."""
@@ -213,17 +221,7 @@ class Tree:
         if (values := solution.values) is not None:
             true = np.concatenate([block.curve.forward(values[block.sources]) for block in lp.units])
             infeasibility = np.nan_to_num(np.abs(values[lp.results] - true), nan=1.0)
-            if SCORE == "soi":
-                scores += infeasibility
-            elif SCORE == "first":
-                layer = np.concatenate([np.full(len(b.columns), 1e-4**i) for i, b in enumerate(lp.units)])
-                scores += layer * (
-                    infeasibility * 1e-3
-                    + lp.line_costs(solution.multipliers)
-                    + 1e-6 * np.minimum(-lower, upper)
-                )
-            else:
-                scores += lp.line_costs(solution.multipliers) + 1e-3 * infeasibility
+            scores += lp.line_costs(solution.multipliers) + INFEASIBILITY_WEIGHT * infeasibility
             leans_above = values[lp.arguments] > cuts
         unit = int(np.nanargmax(scores))
         above, below = ranges.copy(), ranges.copy()

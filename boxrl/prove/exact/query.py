@@ -18,7 +18,6 @@ from boxrl.prove.exact.system import Bounder, Ranges, Sums, Units
 
 # A rounding function is spelled out over intervals up to this wide.
 WIDEST_STAIR = 4
-SLACK = False
 
 
 def steps(curve: Curve, low: float, high: float) -> list[Fraction] | None:
@@ -122,9 +121,7 @@ class _Writer:
             if self._is_variable[column]:
                 result, z = f"v{column}", self.term(source)
                 self.facts.append(f"(>= {result} 0.0)")
-                if self._defined[column] and SLACK:
-                    self.facts.append(f"(and (>= {result} {z}) (or (<= {result} 0.0) (<= {result} {z})))")
-                elif self._defined[column]:
+                if self._defined[column]:
                     self.facts.append(f"(= {result} (ite (<= {z} 0.0) 0.0 {z}))")
             elif self._ranges.lower[source] >= 0:
                 self._numerators[column] = self._numerators[source]

@@ -16,7 +16,6 @@ from boxrl.spec.numbers import nearest_float
 TOLERANCE = 1e-8
 # HiGHS refuses numbers near its own infinity.
 LARGEST = 1e14
-PRIMAL = 1
 SMALLEST_COEFFICIENT = 2.0**-900
 # For estimates of work, in microseconds.
 SOLVE_COST = 250
@@ -126,7 +125,6 @@ class Relaxation:
         self._deadline.check()
         highs = self._highs
         highs.setOptionValue("time_limit", highs.getRunTime() + min(self._deadline.remaining, 1e6))
-        highs.setOptionValue("simplex_strategy", PRIMAL if least_excess > 0 else 1)
         highs.changeColBounds(self._width, least_excess, most_excess)
         highs.changeColsCost(len(costs), self._all_columns, costs)
         highs.run()
