@@ -11,9 +11,7 @@ from boxrl.errors import BoxRLError, Unsupported
 from boxrl.interop.formats import Form, Format
 from boxrl.interop.polytopes import Piece, pieces, require_bounded
 from boxrl.interop.vnnlib import Query
-from boxrl.interop.wrapping import Wrapping, plain_form, robustness_form
-from boxrl.network.graph import Graph, ancestors
-from boxrl.network.ops.convolution import Convolution
+from boxrl.interop.wrapping import Wrapping, Written, plain_form, robustness_form
 from boxrl.problem import Problem
 from boxrl.saving import write_file
 from boxrl.sources import PropertySource, open_property, pose
@@ -21,7 +19,7 @@ from boxrl.spec.formula import Bounds, Comparison, Formula
 
 if TYPE_CHECKING:
     from boxrl.interop.networks import OnnxNetworks
-    from boxrl.interop.neurons import Neurons
+    from boxrl.interop.neuron_files import NeuronFiles
 
 MAX_PARTS = 100_000
 MAX_TOTAL_BYTES = 2**31
@@ -99,14 +97,13 @@ class _Converter:
         self._bytes = 0
         self._models: dict[Hashable, tuple[str, Query]] = {}
         self._query = cache(lambda *shapes: Query(shapes[0], shapes[1], 2 if to == "vnnlib2" else 1))
-        self._rlv: tuple[Wrapping, bytes] | None = None
 
     def parts(self) -> Iterator[tuple[str, str]]:
         model = self._problem.model
         if self._to != "rlv" and len(model.inputs) + len(model.outputs) > 2:
             self.notes["the inputs are joined in one tensor, in order, and so are the outputs"] = None
         if self._to == "vnnlib2" and self._form == "plain":
-            name, query = self._model(Wrapping(), self._onnx)
+            name, query = self._onnx(Wrapping())
             yield name, self._add("part_1.vnnlib", query.of_formula(self._problem.prop.formula))
             return
         if _has_strict_comparison(self._problem.prop.formula):
@@ -137,59 +134,39 @@ class _Converter:
 
     def _part(self, stem: str, wrapping: Wrapping, piece: Piece) -> tuple[str, str]:
         if self._to == "rlv":
-            from boxrl.interop.neuron_files import rlv_assertions, rlv_network
-
-            if self._rlv is None or self._rlv[0] != wrapping:
-                self._rlv = wrapping, rlv_network(self._neurons(wrapping))
-            name = self._add(f"{stem}.rlv", self._rlv[1] + rlv_assertions(piece))
+            name = self._add(f"{stem}.rlv", self._neuron_files.rlv(wrapping, piece))
             return name, name
         if self._to == "nnet":
-            box = piece.lower.tobytes(), piece.upper.tobytes()
-            name, query = self._model(wrapping, lambda w: self._nnet(w, piece), box)
+            key = wrapping, piece.lower.tobytes(), piece.upper.tobytes()
+            name, query = self._model(key, "nnet", lambda: self._neuron_files.nnet(wrapping, piece))
         else:
-            name, query = self._model(wrapping, self._onnx)
+            name, query = self._onnx(wrapping)
         return name, self._add(f"{stem}.vnnlib", query.of_piece(piece))
 
-    def _model(
-        self, wrapping: Wrapping, write: Callable[[Wrapping], tuple[bytes, Query]], box: Hashable = None
-    ) -> tuple[str, Query]:
-        if (wrapping, box) not in self._models:
-            data, query = write(wrapping)
-            name = f"model_{len(self._models) + 1}.{'nnet' if self._to == 'nnet' else 'onnx'}"
-            self._models[wrapping, box] = self._add(name, data), query
-        return self._models[wrapping, box]
+    def _onnx(self, wrapping: Wrapping) -> tuple[str, Query]:
+        return self._model(wrapping, "onnx", lambda: self._networks.write(wrapping))
+
+    def _model(self, key: Hashable, suffix: str, write: Callable[[], Written]) -> tuple[str, Query]:
+        """Parts share a model's file where they can."""
+        if key not in self._models:
+            written = write()
+            self._models[key] = (
+                self._add(f"model_{len(self._models) + 1}.{suffix}", written.data),
+                self._query(*written[1:]),
+            )
+        return self._models[key]
 
     @cached_property
     def _networks(self) -> "OnnxNetworks":
         from boxrl.interop.networks import OnnxNetworks
 
-        return OnnxNetworks(self._problem.model)
-
-    def _onnx(self, wrapping: Wrapping) -> tuple[bytes, Query]:
-        data, *shapes = self._networks.write(wrapping)
-        return data, self._query(*shapes)
-
-    def _nnet(self, wrapping: Wrapping, piece: Piece) -> tuple[bytes, Query]:
-        from boxrl.interop.neuron_files import nnet_file
-
-        for node in ancestors(self._problem.model.graph.outputs):
-            if isinstance(node.op, Convolution):
-                raise Unsupported(f"{node.origin} is not a dense layer")
-        neurons = self._neurons(wrapping)
-        query = self._query(piece.lower.shape, neurons.outputs.offset.shape)
-        return nnet_file(neurons, piece.lower, piece.upper), query
-
-    def _neurons(self, wrapping: Wrapping) -> "Neurons":
-        return self._neurons_of(wrapping.around(self._problem.model.graph)) if wrapping.totals else self._bare
+        return OnnxNetworks(self._problem, Deadline())
 
     @cached_property
-    def _bare(self) -> "Neurons":
-        return self._neurons_of(self._problem.model.graph)
+    def _neuron_files(self) -> "NeuronFiles":
+        from boxrl.interop.neuron_files import NeuronFiles
 
-    def _neurons_of(self, graph: Graph) -> "Neurons":
-        from boxrl.interop.neurons import as_neurons
-
-        return as_neurons(graph)
+        return NeuronFiles(self._problem.model)
 
     def _add(self, name: str, data: bytes) -> str:
         self.files[name] = data

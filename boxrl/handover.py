@@ -1,9 +1,7 @@
 """Handing what boxrl left undecided to another verifier."""
 
-import os
 import tempfile
 from fractions import Fraction
-from functools import cache
 
 import numpy as np
 
@@ -12,11 +10,9 @@ from boxrl.deadline import Deadline
 from boxrl.errors import OutOfTime, Unsupported
 from boxrl.interop.polytopes import Piece, pieces, require_bounded
 from boxrl.interop.verifiers import Answer, Verifier
-from boxrl.interop.vnnlib import Query
 from boxrl.problem import Problem
 from boxrl.request import Request
 from boxrl.result import Verdict
-from boxrl.saving import write_file
 from boxrl.schedule import Outcome, decide
 from boxrl.spec.formula import Bounds, all_of
 from boxrl.witness import judge
@@ -68,25 +64,17 @@ def _ask_each(
     problem: Problem, own: Outcome, verifier: Verifier, request: Request, folder: str, causes: list[str]
 ) -> Outcome | None:
     """Ask about one box at a time, until there is a witness. `causes` gets all that is not `unsat`."""
-    from boxrl.interop.networks import OnnxNetworks
-    from boxrl.interop.wrapping import plain_form
-
     request.deadline.check()
-    networks, written = OnnxNetworks(problem.model), None
-    query_for = cache(lambda *shapes: Query(shapes[0], shapes[1], verifier.vnnlib_version))
-    model_path, query_path = os.path.join(folder, "model.onnx"), os.path.join(folder, "query.vnnlib")
+    from boxrl.interop.asking import Asker
+
+    asker = Asker(problem, verifier, folder, request.deadline)
     # Real arithmetic splits a property differently, so its marks do not fit these cases.
     proved = own.proved if request.options.arithmetic == "float" else None
     for piece in pieces(problem, request.deadline, proved):
         require_bounded(problem, piece)
-        wrapping, stated = plain_form(piece)
-        if wrapping != written:
-            written, network = wrapping, networks.write(wrapping)
-            write_file(model_path, network.data)
-        write_file(query_path, query_for(*network[1:]).of_piece(stated))
         if request.progress:
             request.progress(f"asking {verifier.name}")
-        answer = verifier.ask(folder, model_path, query_path, request.deadline)
+        answer = asker.ask(piece)
         point = answer.witness(problem.model.input_count) if answer.word == "sat" else None
         if point is not None and (found := _through_gate(problem, piece, point, request)):
             return found

@@ -14,7 +14,7 @@ from boxrl.network.model import Model
 from boxrl.network.outline import declaration, read_outline
 from boxrl.network.ports import Port, unflatten
 from boxrl.network.replay import as_float64, as_tensor, open_session
-from boxrl.network.simplest import operator_counts, simplest
+from boxrl.network.simplest import operator_counts, probes, simplest
 
 FIXED_AXES = "the dynamic axes now have fixed lengths"
 UNMERGED = "no weights were merged: that changed the outputs, which depend on the model's rounding"
@@ -46,15 +46,15 @@ def simplify(model: Model) -> Simplification:
     values = {value.name: value for value in (*proto.graph.output, *proto.graph.input)}
     inputs, outputs = ([values[port.name] for port in ports] for ports in (model.inputs, model.outputs))
     dynamic = [_dynamic_axes(value) for value in inputs]
-    result = None
+    result, points = None, probes(model)
     if all(axes == [0] for axes in dynamic):
         with suppress(Unsupported):
             ranked = list(map(_with_rank, model.outputs, outputs))
-            result = simplest(outline, model, inputs, ranked, partial(_in_batches, model))
+            result = simplest(outline, model, inputs, ranked, points, partial(_in_batches, model))
     notes = [FIXED_AXES] if any(dynamic) and result is None else []
     try:
         result = result or simplest(
-            outline, model, _static(model.inputs, inputs), _static(model.outputs, outputs)
+            outline, model, _static(model.inputs, inputs), _static(model.outputs, outputs), points
         )
     except Unsupported as error:
         raise BoxRLError(f"{model.source}: it cannot be simplified: {error}") from None

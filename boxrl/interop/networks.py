@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from boxrl.arrays import Array, DType, Shape
+from boxrl.deadline import Deadline
 from boxrl.errors import Unsupported
-from boxrl.interop.wrapping import Wrapping, as_row
+from boxrl.interop.wrapping import Wrapping, Written, as_row
+from boxrl.network.agreement import spread_rows
 from boxrl.network.graph import Graph, Node, placeholder
 from boxrl.network.joined import Joined
 from boxrl.network.lowering.tensor import FLOAT32, FLOAT64
@@ -18,23 +19,22 @@ from boxrl.network.ops.affine import Add, Dense
 from boxrl.network.ops.layout import Concat, Reshape, Take
 from boxrl.network.outline import Outline, carried, declaration, leaves, read_outline
 from boxrl.network.ports import Port
-from boxrl.network.simplest import rewritten, simplest
+from boxrl.network.simplest import Ports, probes, rewritten, simplest
 from boxrl.network.writer import write_model
+from boxrl.problem import Problem
 
 # Up to this many weights, a selection is a dense layer, which every verifier reads.
 DENSE_SELECTION = 2**22
 
 
-class Written(NamedTuple):
-    data: bytes
-    input_shape: Shape
-    output_shape: Shape
-
-
 class OnnxNetworks:
-    def __init__(self, model: Model) -> None:
-        outline = _with_one_port_each(model)
-        self._simplest = simplest(outline, model, *self._ports(outline.graph))
+    def __init__(self, problem: Problem, deadline: Deadline) -> None:
+        model = problem.model
+        outline, cases = _with_one_port_each(model), next(problem.cases(deadline), None)
+        # New weights must be right where the property uses them.
+        boxes = [(cases.lower[i], cases.upper[i]) for i in spread_rows(len(cases.lower))] if cases else []
+        points = probes(model, boxes)
+        self._simplest = simplest(outline, model, *_ports(outline.graph), points)
 
     def write(self, wrapping: Wrapping) -> Written:
         outline, data = self._simplest.outline, self._simplest.data
@@ -42,12 +42,13 @@ class OnnxNetworks:
             outline, _ = rewritten(
                 outline._replace(graph=wrapping.around(outline.graph)), self._simplest.merges
             )
-            data = write_model(outline, *self._ports(outline.graph)).SerializeToString()
+            data = write_model(outline, *_ports(outline.graph)).SerializeToString()
         return Written(data, outline.graph.inputs[0].shape, outline.graph.outputs[0].shape)
 
-    def _ports(self, graph: Graph) -> list[list[onnx.ValueInfoProto]]:
-        ends = (("X", graph.inputs[0]), ("Y", graph.outputs[0]))
-        return [[declaration(Port(name, node.shape, node.dtype))] for name, node in ends]
+
+def _ports(graph: Graph) -> tuple[Ports, Ports]:
+    (x,), (y,) = graph.inputs, graph.outputs
+    return [declaration(Port("X", x.shape, x.dtype))], [declaration(Port("Y", y.shape, y.dtype))]
 
 
 def _with_one_port_each(model: Model) -> Outline:

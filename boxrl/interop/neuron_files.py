@@ -1,6 +1,7 @@
 """Writing Reluplex's .nnet and Planet's .rlv."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -8,12 +9,36 @@ from scipy import sparse
 
 from boxrl.arrays import Array
 from boxrl.errors import Unsupported
-from boxrl.interop.neurons import MAX_CONNECTIONS, Forms, Matrix, Neurons
+from boxrl.interop.neurons import MAX_CONNECTIONS, Forms, Matrix, Neurons, as_neurons
 from boxrl.interop.polytopes import Piece
 from boxrl.interop.vnnlib import decimal
+from boxrl.interop.wrapping import Wrapping, Written
+from boxrl.network.model import Model
+from boxrl.network.ops.convolution import Convolution
 
 
-def nnet_file(neurons: Neurons, lower: Array, upper: Array) -> bytes:
+class NeuronFiles:
+    """Writes one model under many wrappings, and reads it anew only when the wrapping changes."""
+
+    def __init__(self, model: Model) -> None:
+        self._graph = model.graph
+        self._neurons = lru_cache(1)(lambda wrapping: as_neurons(wrapping.around(self._graph)))
+        self._rlv_network = lru_cache(1)(lambda wrapping: _rlv_network(self._neurons(wrapping)))
+
+    def nnet(self, wrapping: Wrapping, piece: Piece) -> Written:
+        for node in self._graph.nodes:
+            if isinstance(node.op, Convolution):
+                raise Unsupported(f"{node.origin} is not a dense layer")
+        neurons = self._neurons(wrapping)
+        return Written(
+            _nnet(neurons, piece.lower, piece.upper), piece.lower.shape, neurons.outputs.offset.shape
+        )
+
+    def rlv(self, wrapping: Wrapping, piece: Piece) -> bytes:
+        return self._rlv_network(wrapping) + _rlv_assertions(piece)
+
+
+def _nnet(neurons: Neurons, lower: Array, upper: Array) -> bytes:
     """The network on one box, to which the format clamps its inputs. Nothing is scaled."""
     layers = list(_layers(neurons, lower))
     sizes = [len(lower), *(len(layer.offset) for layer in layers)]
@@ -59,7 +84,7 @@ def _layers(neurons: Neurons, lower: Array) -> Iterator[Forms]:
     yield Forms(matrix[:, previous], offset + matrix @ shifts)
 
 
-def rlv_network(neurons: Neurons) -> bytes:
+def _rlv_network(neurons: Neurons) -> bytes:
     inputs = [f"X_{i}" for i in range(neurons.input_count)]
     hidden = [f"H_{i}" for i in range(len(neurons.hidden.offset))]
     outputs = [f"Y_{i}" for i in range(len(neurons.outputs.offset))]
@@ -74,7 +99,7 @@ def rlv_network(neurons: Neurons) -> bytes:
     return "\n".join([*lines, ""]).encode()
 
 
-def rlv_assertions(piece: Piece) -> bytes:
+def _rlv_assertions(piece: Piece) -> bytes:
     """For a piece of one polytope. The constant is the left side."""
     lines = []
     for position, (low, high) in enumerate(zip(_decimals(piece.lower), _decimals(piece.upper), strict=True)):

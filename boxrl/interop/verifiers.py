@@ -16,6 +16,7 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError
+from boxrl.extras import import_extra
 from boxrl.interop.vnnlib import NETWORK
 
 MAX_OUTPUT_BYTES = 2**28
@@ -69,12 +70,12 @@ class Verifier:
             raise BoxRLError(
                 f"--then never runs prepare_instance.sh, as some end other programs; use {_SCRIPT}"
             )
-        self._is_marabou = names[0].lower() == "marabou"
+        self.is_marabou = names[0].lower() == "marabou"
         self._is_script = _SCRIPT in names
         self.name = (
-            "marabou" if self._is_marabou else words[names.index(_SCRIPT)] if self._is_script else names[0]
+            "marabou" if self.is_marabou else words[names.index(_SCRIPT)] if self._is_script else names[0]
         )
-        self.vnnlib_version = 1 if self._is_marabou or self._is_script else 2
+        self.vnnlib_version = 1 if self.is_marabou or self._is_script else 2
         self._words = [*_program(words[0]), *words[1:]]
 
     def ask(self, folder: str, model: str, query: str, deadline: Deadline) -> Answer:
@@ -113,22 +114,23 @@ class Verifier:
 
     def _command(self, model: str, query: str, result: str, remaining: float) -> list[str]:
         words, seconds = self._words, str(max(math.ceil(min(remaining, 2**31 - 1)), 1))
-        if self._is_marabou:
+        if self.is_marabou:
             return [*words, model, query, *(() if "--verbosity" in words else ("--verbosity", "0"))]
         if self._is_script:
-            opening = () if words[-2:-1] == ["v1"] else ("v1", CATEGORY)
+            opening = [] if words[-2:-1] == ["v1"] else ["v1", CATEGORY]
             return [*words, *opening, model, query, result, seconds]
-        opening = () if "verify" in words else ("verify",)  # type: ignore[assignment]
+        opening = [] if "verify" in words else ["verify"]
         return [*words, *opening, query, "--network", f"{NETWORK}={model}", "--timeout", seconds]
 
 
 def _program(word: str) -> list[str]:
+    path = shutil.which(word)
     if word.lower() == "marabou":
-        if find_spec("maraboupy"):
+        path = path or shutil.which("Marabou")
+        if find_spec("maraboupy") or not path:
+            import_extra("maraboupy", "marabou", "--then marabou")
             return [sys.executable, "-P", "-m", "maraboupy"]
-        if not (path := shutil.which("Marabou") or shutil.which("marabou")):
-            raise BoxRLError("--then marabou needs the maraboupy package: pip install 'boxrl[marabou]'")
-    elif not (path := shutil.which(word)):
+    if not path:
         raise BoxRLError(f"--then: {word!r} is not a program that can be run")
     return [path]
 

@@ -1,6 +1,7 @@
 """Writing VNN-LIB 1.0 and 2.0. Each number is the shortest decimal of a float64, with no exponent."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import math
+from collections.abc import Generator, Iterable, Sequence
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
@@ -38,6 +39,7 @@ class Query:
         # Boxes mostly differ in a few bounds, so the last one's lines are kept.
         self._sides = np.full(2 * len(self._names.inputs), np.nan)
         self._side_lines = [""] * len(self._sides)
+        self._tables: dict[int, Array] = {}  # the text of each entry, for the tables of one formula
 
     def of_piece(self, piece: Piece) -> bytes:
         cases = [
@@ -50,6 +52,7 @@ class Query:
 
     def of_formula(self, formula: Formula) -> bytes:
         """The formula unchanged, which only 2.0 can always express."""
+        self._tables.clear()
         return self._text(walk(formula, self._conjuncts) or [self._constant(True)])
 
     def _element_names(self, letter: str, shape: Shape) -> list[str]:
@@ -73,18 +76,18 @@ class Query:
         changed = np.flatnonzero(sides != self._sides)
         for side, value in zip(changed.tolist(), sides[changed].tolist(), strict=True):
             atom = f"({'<=' if side % 2 else '>='} {self._names.inputs[side // 2]} {decimal(value)})"
-            self._side_lines[side] = f"(assert {atom})\n" if value - value == 0 else ""
+            self._side_lines[side] = f"(assert {atom})\n" if math.isfinite(value) else ""
         self._sides = sides
         return "".join(self._side_lines)
 
     def _conjuncts(self, formula: Formula) -> Generator[Formula, Any, list[str]]:
         if isinstance(formula, Bounds):
-            return list(self._bounds(formula))
+            return self._bounds(formula)
         if isinstance(formula, Comparison):
             terms = [(monomial, nearest_float(c)) for monomial, c in formula.polynomial.items() if monomial]
             return [self._atom(terms, formula.relation, -nearest_float(formula.polynomial.get((), 0)))]  # type: ignore[arg-type]
         parts: list[list[str]] = yield from each(formula.parts)
-        if sum(len(text) for part in parts for text in part) > MAX_QUERY_CHARACTERS:
+        if sum(sum(map(len, part)) for part in parts) > MAX_QUERY_CHARACTERS:
             raise Unsupported(
                 f"written out, it is longer than the limit of {MAX_QUERY_CHARACTERS:,} characters"
             )
@@ -94,15 +97,18 @@ class Query:
         branches = [_joined("and", part or [self._constant(True)]) for part in parts]
         return [_joined("or", branches or [self._constant(False)])]
 
-    def _bounds(self, bounds: Bounds) -> Iterator[str]:
-        relations: Array = np.array([">=", ">", "<=", "<"])[2 * bounds.is_upper + bounds.is_strict]
-        for relation, position, value in zip(
-            relations.tolist(), bounds.positions.tolist(), bounds.values.tolist(), strict=True
-        ):
-            if value - value == 0:
-                yield f"({relation} {self._names.inputs[position]} {decimal(value)})"
-            elif (value > 0) != relation.startswith("<"):
-                yield self._constant(False)
+    def _bounds(self, bounds: Bounds) -> list[str]:
+        table = bounds.table
+        if id(table) not in self._tables:
+            relations: Array = np.array([">=", ">", "<=", "<"])[2 * table.is_upper + table.is_strict]
+            columns = (column.tolist() for column in (relations, table.positions, table.values))
+            self._tables[id(table)] = np.array(list(map(self._bound, *columns)), object)
+        return list(self._tables[id(table)][bounds.entries].tolist())
+
+    def _bound(self, relation: str, position: int, value: float) -> str:
+        if math.isinf(value):
+            return self._constant((value > 0) == relation.startswith("<"))
+        return f"({relation} {self._names.inputs[position]} {decimal(value)})"
 
     def _constant(self, truth: bool) -> str:
         """VNN-LIB has no words for true and false."""

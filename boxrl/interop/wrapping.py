@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxrl.arrays import Array
+from boxrl.arrays import Array, Shape
 from boxrl.errors import Unsupported
 from boxrl.interop.polytopes import Piece, Row, Sum
 from boxrl.network.graph import Graph, Node, placeholder
@@ -60,6 +60,14 @@ class Wrapping(NamedTuple):
         for position, column, coefficient in entries:
             matrix[position, column] = coefficient
         return matrix
+
+
+class Written(NamedTuple):
+    """A wrapped network's file."""
+
+    data: bytes
+    input_shape: Shape
+    output_shape: Shape
 
 
 def as_row(node: Node) -> Node:

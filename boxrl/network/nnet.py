@@ -97,4 +97,4 @@ def nnet_as_onnx(data: bytes, source: str) -> bytes:
     )
     graph = helper.make_graph(nodes, "nnet", [x], [y], weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())

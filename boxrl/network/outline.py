@@ -118,7 +118,7 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
         own = {name for inner in graph.node for name in inner.output}
-        own.update(value.name for value in (*graph.input, *graph.initializer))  # type: ignore[attr-defined]
+        own.update(value.name for value in (*graph.input, *graph.initializer))
         wanted = [*(name for inner in graph.node for name in _reads(inner)), *(v.name for v in graph.output)]
         names += [name for name in wanted if name not in own]
     return list(dict.fromkeys(names))
@@ -201,7 +201,8 @@ class _Reader:
                 self._define(name, result.node)
             else:
                 kind = (result.shape, result.dtype) if result is not None else self._inferred.get(name)
-                node = Node(Carried(spelling, position), operands, *(kind or ((), FLOAT32)), label)
+                shape, dtype = kind or ((), FLOAT32)  # if they are unknown, no rule ever sees the node
+                node = Node(Carried(spelling, position), operands, shape, dtype, label)
                 self._nodes[name] = node
                 if kind:
                     self._define(name, node)

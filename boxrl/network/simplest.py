@@ -1,7 +1,8 @@
 """The simplest model that can be written for an outline, checked against the original."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +11,15 @@ import onnx
 from boxrl.arrays import Array, Shape
 from boxrl.errors import BoxRLError, Unsupported
 from boxrl.network import rewrites
-from boxrl.network.agreement import Agreement
 from boxrl.network.model import Model
 from boxrl.network.outline import Outline
 from boxrl.network.rewrites.scaling import normalisations_to_layers
 from boxrl.network.saved import Saved
 from boxrl.network.writer import write_model
 
-# The models are compared at zero, and at random points in each of these ranges.
+# The models are compared at random points in each of these cubes.
 PROBED_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 0.01), (0.0, 10.0), (-100.0, 100.0))
-PROBES_PER_RANGE = 2
+PROBES_PER_BOX = 3
 
 Ports = Sequence[onnx.ValueInfoProto]
 
@@ -33,30 +33,40 @@ class Simplest(NamedTuple):
     differences: list[float]  # the largest at each point that was compared
 
 
-# From a written model and some points to its outputs at each. Raises Unsupported or BoxRLError.
+# From a written model and some points to its outputs at each. Raises Unsupported.
 Run = Callable[[bytes, Array], Array]
 
 
+def probes(model: Model, more: Iterable[tuple[Array, Array]] = ()) -> Array:
+    """(boxes, points, inputs): random points of the usual cubes, and of more boxes."""
+    rng, shape = np.random.default_rng(0), (PROBES_PER_BOX, model.input_count)
+    with np.errstate(all="ignore"):
+        points = np.array([low + (high - low) * rng.random(shape) for low, high in (*PROBED_RANGES, *more)])
+    return np.where(np.isfinite(points), points, 0)
+
+
 def simplest(
-    outline: Outline, model: Model, inputs: Ports, outputs: Ports, batched: Run | None = None
+    outline: Outline, model: Model, inputs: Ports, outputs: Ports, points: Array, batched: Run | None = None
 ) -> Simplest:
-    """Raises Unsupported rather than give a model that differs. `batched` asks for one of any batch size."""
-    rng = np.random.default_rng(0)
-    spread = (rng.uniform(*ends, (PROBES_PER_RANGE, model.input_count)) for ends in PROBED_RANGES)
-    points = np.vstack([np.zeros(model.input_count), *spread])
+    """Raises Unsupported rather than give a model that differs at one of the `probes`.
+
+    With `batched`, the model takes any batch size, and is run that way.
+    """
     shapes = [node.shape for node in outline.graph.outputs]
-    for merges in (True, False):
+    points = points.reshape(-1, model.input_count)
+    wanted = np.array([model.replay(x) for x in points])
+
+    def attempt(merges: bool) -> Simplest:
         simpler, applied = rewritten(outline, merges)
         proto = write_model(simpler, inputs, outputs, any_batch=batched is not None)
-        data, operators = proto.SerializeToString(), operator_counts(proto)
-        del proto
-        try:
-            results = batched(data, points) if batched else _one_by_one(data, points, shapes)
-            return Simplest(simpler, merges, applied, data, operators, _differences(model, points, results))
-        except (BoxRLError, Unsupported) as error:
-            if batched or not merges:
-                raise Unsupported(str(error)) from None
-    raise AssertionError
+        data = proto.SerializeToString()
+        results = batched(data, points) if batched else _one_by_one(data, points, shapes)
+        differences = _differences(model, points, wanted, results, merges)
+        return Simplest(simpler, merges, applied, data, operator_counts(proto), differences)
+
+    with suppress(Unsupported):
+        return attempt(merges=True)
+    return attempt(merges=False)
 
 
 def rewritten(outline: Outline, merges: bool) -> tuple[Outline, Counter[str]]:
@@ -72,27 +82,26 @@ def operator_counts(proto: onnx.ModelProto) -> dict[str, int]:
 
 
 def _one_by_one(data: bytes, points: Array, shapes: Sequence[Shape]) -> Array:
-    result = Model(Saved("the simplified model", data))
+    try:
+        result = Model(Saved("the simplified model", data))
+    except BoxRLError as error:
+        raise Unsupported(str(error)) from None
     if [port.shape for port in result.outputs] != shapes:
         raise Unsupported("the simplified model's outputs have other shapes")
     return np.array([result.replay(x) for x in points])
 
 
-def _differences(original: Model, points: Array, results: Array) -> list[float]:
-    types = [port.dtype for port in (*original.inputs, *original.outputs)]
-    epsilon = float(np.finfo(np.float16 if np.float16 in types else np.float32).eps)
-    floats = np.repeat([p.dtype.kind == "f" for p in original.inputs], [p.size for p in original.inputs])
-    replays: dict[bytes, Array] = {x.tobytes(): original.replay(x) for x in points}
-
-    def replay(x: Array) -> Array:
-        return replays[x.tobytes()] if x.tobytes() in replays else original.replay(x)
-
-    agreement, differences = Agreement(replay, epsilon, floats, None), []
-    for x, y in zip(points, results, strict=True):
-        if not agreement.holds(x, y):
-            raise Unsupported("the simplified model gives other outputs")
-        if (known := np.isfinite(wanted := replay(x))).any():
-            differences.append(float(np.abs(y[known] - wanted[known]).max()))
-    if not differences:
+def _differences(model: Model, points: Array, wanted: Array, results: Array, merges: bool) -> list[float]:
+    """The largest at each point where the model gives a number. Raises Unsupported past rounding."""
+    known, agreement = np.isfinite(wanted), model._agreement(None)
+    if not known.any():
         raise Unsupported("the model gives no finite output on any point tried, so nothing can be compared")
-    return differences
+    with np.errstate(all="ignore"):
+        differences = np.where(known, np.abs(results - wanted), 0).max(axis=1)
+    sizes = np.where(known, np.abs(wanted), 0).reshape(len(points) // PROBES_PER_BOX, -1).max(axis=1)
+    floor = agreement.epsilon * min(sizes.max(), 1)  # for a box on which a Sigmoid is all but 0
+    is_close = differences <= np.sqrt(agreement.epsilon) * sizes.repeat(PROBES_PER_BOX) + floor
+    # A model's own sensitivity to rounding excuses another order of summation, but not other weights.
+    if not all(not merges and agreement.holds(points[i], results[i]) for i in np.flatnonzero(~is_close)):
+        raise Unsupported("the simplified model gives other outputs")
+    return list(map(float, differences[known.any(axis=1)]))

@@ -65,7 +65,8 @@ def layer_behind(node: Node, shared: set[Node]) -> tuple[Node, Array] | None:
     """The dense layer or convolution, and its bias, that `node` alone reads."""
     source, bias = node.inputs[0], np.zeros(())
     if isinstance(source.op, Shift) and source not in shared:
-        source, bias = source.inputs[0], source.op.offset.astype(np.float64)
+        bias = source.op.offset.astype(np.float64)
+        source = source.inputs[0]
     return (
         (source, bias) if isinstance(source.op, Affine) and source.op.mixes and source not in shared else None
     )

@@ -46,8 +46,9 @@ def fold_scaling(node: Node, shared: set[Node]) -> Node | None:
     layer, bias = found
     if isinstance(node.op, Shift):
         return None if layer is step.source else with_bias(layer, np.asarray(bias + step.offset))
-    op = _scaled_outputs(layer, step.factor)
-    return op and with_bias(op(layer.inputs[0], origin=layer.origin), np.asarray(bias * step.factor))
+    if (op := _scaled_outputs(layer, step.factor)) is None:
+        return None
+    return with_bias(op(layer.inputs[0], origin=layer.origin), np.asarray(bias * step.factor))
 
 
 def _scaled_outputs(layer: Node, factor: Array) -> Affine | None:
