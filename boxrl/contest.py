@@ -48,9 +48,9 @@ class Contest:
         self.method = ""  # of the latest step of the proof
         self._search_work = self._proof_work = self._prover_lead = 0.0
         if options.search:
-            from boxrl.search.portfolio import Search
+            from boxrl.search import portfolio
 
-            self.search = Search(problem.model, cases, rng, deadline, options.sampler, starts)
+            self.search = portfolio.Search(problem.model, cases, rng, deadline, options.sampler, starts)
 
     @property
     def is_proved(self) -> bool:

@@ -117,7 +117,8 @@ def test_a_rational_witness_is_a_candidate():
 
 def test_typed_comparisons_count():
     def prop(assertion):
-        head = "(vnnlib-version <2.0>) (declare-network f (declare-input X float32 [1,1]) (declare-output Y float32 [1,1]))"
+        head = "(vnnlib-version <2.0>) (declare-network f (declare-input X float32 [1,1])"
+        head += " (declare-output Y float32 [1,1]))"
         return f"{head} (assert (>= X[0,0] 0.25)) (assert (<= X[0,0] 0.5)) (assert {assertion})".encode()
 
     assert engine_proves(unary("Relu"), prop("(> Y[0,0] 0.5)"))

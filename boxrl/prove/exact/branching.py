@@ -164,7 +164,7 @@ class Tree:
         """Lower the sum of infeasibilities: by how much the rectifiers miss the phases that they lean to."""
         lp = self._lp
         bent = self._is_rectifier & self._bent(ranges)
-        tried = set()
+        tried: set[bytes] = set()
         while solution.values is not None and len(tried) < DESCENT_STEPS and bent.any():
             is_active = solution.values[lp.arguments[bent]] > 0
             if is_active.tobytes() in tried:
@@ -180,7 +180,7 @@ class Tree:
     def _bent(self, ranges: Ranges) -> Array:
         lower, upper = (ends[self._lp.arguments] for ends in ranges)
         varies = (lower < upper) & (ranges.lower < ranges.upper)[self._lp.results] & ~self._lp.is_straight
-        return np.where(self._is_rectifier, (lower < 0) & (upper > 0), varies)
+        return np.asarray(np.where(self._is_rectifier, (lower < 0) & (upper > 0), varies))
 
     def _tighten(self, ranges: Ranges, *, is_root: bool) -> Iterator[float]:
         """Bound each undecided unit by linear programs, layer by layer. Many then have a fixed phase."""

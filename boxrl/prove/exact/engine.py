@@ -48,7 +48,7 @@ class Engine:
         self._obstacle = ""
 
     def close(self, left: Array, wanted: Array) -> Iterator[Step]:
-        """Refute the (box, case) entries of `left` that are still `wanted`. Raises Unsupported if any stays."""
+        """Refute the (box, case) pairs of `left` that are still `wanted`, or raise Unsupported."""
         lower, upper = (np.clip(ends[0], -1e3, 1e3) for ends in (self._cases.lower, self._cases.upper))
         self._problem.model.check_graph(lower + (upper - lower) * np.array([[0.5], [0.0], [0.8]]))
         for box, case in np.argwhere(left).tolist():

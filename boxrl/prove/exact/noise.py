@@ -3,10 +3,10 @@
 import numpy as np
 
 from boxrl.arrays import Array
-from boxrl.network.graph import Graph, Node
+from boxrl.network.graph import Graph, Node, placeholder
 from boxrl.network.ops.affine import Convert
 from boxrl.network.ops.kinds import Affine
-from boxrl.network.ops.layout import Layout
+from boxrl.network.ops.layout import Layout, Reshape
 from boxrl.prove.exact.system import Ranges
 from boxrl.prove.rounding import DOUBLE, Arithmetic, drift
 
@@ -16,13 +16,12 @@ SLACK = 1 + 2.0**-20
 
 class ChainNoise:
     def __init__(self, chain: Graph, sources: list[Array], covers_model: bool, is_output: bool) -> None:
-        self._chain, self._sources = chain, sources
+        flat = {node: placeholder((node.size,), node.dtype) for node in chain.inputs}
+        copies = chain.rewritten(inputs={node: Reshape(node.shape)(flat[node]) for node in flat})
+        self._chain = chain = Graph(list(flat.values()), [copies[chain.outputs[0]]])
+        self._sources = sources
         self._arithmetic = Arithmetic.of(DOUBLE, covers_model, 1, 1)
-        self._absolutes = {
-            node: node.op.absolute()
-            for node in chain.nodes
-            if isinstance(node.op, Affine) and node not in chain.inputs
-        }
+        self._absolutes = {node: node.op.absolute() for node in chain.nodes if isinstance(node.op, Affine)}
         self._only_moves = all(
             isinstance(op, Layout) and not op.roundings(n) for n, op in self._absolutes.items()
         )
@@ -36,10 +35,7 @@ class ChainNoise:
         if self._is_certain or self._only_moves:
             return 0.0
         arithmetic = self._arithmetic
-        magnitudes = [
-            ranges.magnitudes[columns].reshape(1, *node.shape)
-            for node, columns in zip(self._chain.inputs, self._sources, strict=True)
-        ]
+        magnitudes = [ranges.magnitudes[None, columns] for columns in self._sources]
         copies, lost = self._copies(magnitudes)
         if all(is_copy.all() for is_copy in copies.values()):
             return 0.0

@@ -105,9 +105,9 @@ class _Writer:
         used = block.nearest[:, wanted].any(axis=1)
         sources = block.sources[used]
         common = math.lcm(*self._denominators[sources])
-        live = self._numerators[sources].astype(bool).any(axis=0)
+        live = np.flatnonzero(self._numerators[sources].astype(bool).any(axis=0))
         forms = self._numerators[np.ix_(sources, live)] * (common // self._denominators[sources])[:, None]
-        sums = np.zeros((wanted.sum(), len(live)), object)
+        sums = np.zeros_like(self._numerators[block.columns[wanted]])
         sums[:, live] = block.exact.numerators[np.ix_(used, wanted)].T @ forms
         denominator = common * block.exact.denominator
         for column, numerators in zip(block.columns[wanted], sums, strict=True):

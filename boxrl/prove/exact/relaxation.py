@@ -1,6 +1,6 @@
 """The linear relaxation of a case. HiGHS proposes multipliers, and nothing rests on its tolerances."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import highspy
 import numpy as np
@@ -81,8 +81,8 @@ class Relaxation:
         rows, columns, entries = map(np.concatenate, zip(*parts, strict=True))
         return rows, columns, entries
 
-    def _solver(self) -> highspy.Highs:
-        highs = highspy.Highs()
+    def _solver(self) -> Any:  # highspy's stubs lag behind it
+        highs = highspy.Highs()  # type: ignore[no-untyped-call]
         highs.setOptionValue("output_flag", False)
         highs.setOptionValue("presolve", "off")
         highs.setOptionValue("simplex_iteration_limit", 20 * self._width + 100)

@@ -56,7 +56,7 @@ def enclose_outputs(model: Model, nearest: Array, deadline: Deadline) -> Iterato
     """Bounds for any input that rounds to these float64s: by intervals, and then tighter by linear bounds."""
     wide, no_rows = np.ones((1, model.input_count)), np.empty((0, 0))
     terms = tuple((Variable(True, position),) for position in range(model.output_count))
-    cases = Cases(-wide, wide, -wide, wide, terms, *(no_rows,) * 6, lambda *_: TRUE)  # type: ignore[call-arg]
+    cases = Cases(-wide, wide, -wide, wide, terms, *(no_rows,) * 6, lambda *_: TRUE)
     circuit = build_circuit(model.graph, cases, DOUBLE, covers_model=False)
     last = circuit.last
     with np.errstate(all="ignore"):
