@@ -161,7 +161,7 @@ class Certifier:
         is_open = prover.open.reshape(-1, len(aims)).any(axis=0)
         is_shared = prover.finished and is_open.sum() > 1
         # Lack of time is no reason to give up, as the budget grows.
-        timid = ratios if is_shared else np.minimum(np.sqrt(ratios), 1 if prover.finished else 0.9)
+        timid = ratios if is_shared else np.sqrt(ratios) if prover.finished else np.minimum(ratios**0.2, 0.9)
         self._ratios[aims] = np.where(is_open, timid, np.maximum(ratios**1.5, BOLDEST_RATIO))
         return spent, aims[is_open & is_shared]
 

@@ -23,6 +23,7 @@ MOST_CELLS = 1 << 20  # of one box
 # Each is tried where the one before fails, and costs more.
 ONSETS = (4e-3, 1.3e-3, 4e-4, 1e-6)
 REPLAY_WORK = 300.0
+INSIDE = 1 - 2.0**-12
 # Microseconds for one run of a network that is worth splitting even where only truncated inputs vary.
 SMALL_COST = 10.0
 
@@ -112,6 +113,9 @@ class CellProof:
         ends = np.stack([cases.lower[box], cases.upper[box], cases.inner_lower[box], cases.inner_upper[box]])
         whole, positions = np.array(cell), self._cut.positions
         ends[:, positions] = np.clip(ends[:, positions], whole - (whole <= 0), whole + (whole >= 0))
+        # A candidate on the far edge would lie in the next cell.
+        inside = np.clip(ends[2:, positions], whole - INSIDE * (whole <= 0), whole + INSIDE * (whole >= 0))
+        ends[2:, positions] = np.clip(inside, *ends[:2, positions])
         lower, upper, inner_lower, inner_upper = np.hstack([ends, np.tile(front, (4, 1))])[:, None]
         return cases._replace(
             lower=lower,
