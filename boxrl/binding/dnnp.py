@@ -1,6 +1,5 @@
 """A DNNP property, from a file or from Python, with its models and parameters."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,8 +33,7 @@ def bind_dnnp(
         unused = list(sources) if isinstance(sources, Mapping) else []
         return open_model(by_name(sources, names, source, unused)[name])
 
-    # LaTeX in a docstring makes Python's parser warn, and so does much of NumPy.
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"):
         if isinstance(content, Expression):
             return _problem(Evaluation(source, model_named, parameters, deadline), content, 0)
         from boxrl.spec.dnnp.guard import Guard

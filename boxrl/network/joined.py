@@ -44,7 +44,7 @@ class Joined(Model):
         outputs: Sequence[Port],
         picks: Array,
     ) -> None:
-        self.applications, self._picks = tuple(applications), picks
+        self.applications, self.picks = tuple(applications), picks
         models = [application.model for application in applications]
         self._start(
             " and ".join(dict.fromkeys(model.source for model in models)),
@@ -68,7 +68,7 @@ class Joined(Model):
         values[:, : self.input_count] = points
         for part, start, end in zip(self.applications, self._starts[1:], self._starts[2:], strict=False):
             values[:, start:end] = run(part, values.take(part.picks, axis=1))
-        return values.take(self._picks, axis=1)
+        return values.take(self.picks, axis=1)
 
     def _open(self, form: str, threads: int) -> tuple[Batched, int, Agreement]:
         if form == "graph":
@@ -84,7 +84,7 @@ class Joined(Model):
 
         wiring = [(port.shape, port.dtype) for port in self.inputs]
         content = hashlib.sha256(repr((wiring, [part.model.digest for part in self.applications])).encode())
-        for picks in (*(part.picks for part in self.applications), self._picks):
+        for picks in (*(part.picks for part in self.applications), self.picks):
             content.update(picks.astype(np.int64).tobytes())
         return content.hexdigest()
 
@@ -103,7 +103,7 @@ class Joined(Model):
             argument = converted(self._gather(values, part.picks).node, graph.inputs[0].dtype)
             result = graph.rewritten(inputs={graph.inputs[0]: argument})[graph.outputs[0]]
             values.append(Tensor(result, result.dtype))
-        return Lowered(Graph([values[0].node], [self._gather(values, self._picks).node]), {})
+        return Lowered(Graph([values[0].node], [self._gather(values, self.picks).node]), {})
 
     def _gather(self, values: "Sequence[Tensor]", picks: Array) -> "Tensor":
         """The picked values, from only those tensors that hold one."""

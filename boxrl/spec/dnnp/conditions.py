@@ -1,6 +1,6 @@
 """Conditions on symbolic arrays, and the values that depend on one."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -84,6 +84,13 @@ class _FirstGreatest(Chosen):
         ]
 
 
+class Leads(Condition):
+    """No score is above the one at this place."""
+
+    def __init__(self, argmax: "Argmax", place: int) -> None:
+        self.argmax, self.place = argmax, place
+
+
 class Argmax(Symbolic):
     """In `==` and `!=` it is any of the greatest scores' places, as in DNNV. Elsewhere it is the first."""
 
@@ -91,8 +98,23 @@ class Argmax(Symbolic):
         super().__init__((), unknowns((), source=_FirstGreatest(scores)).terms)
         self.scores = scores
 
+    @cached_property
+    def identity(self) -> Hashable:
+        """Equal only for equal scores."""
+        for sign, scores in ((1, self.scores), (-1, -self.scores)):
+            if (variables := scores.variables()) is not None:
+                return sign, variables.tobytes()
+        return id(self.scores)
+
     def is_at(self, place: int) -> Condition:
         return _beats(self.scores, place, np.delete(np.arange(self.scores.size), place))
+
+    def is_outside(self, places: Sequence[int]) -> Condition:
+        """Some one score is above all of those at these places."""
+        if len(places) == 1:
+            return Negated(self.is_at(places[0]))
+        rivals = np.delete(np.arange(self.scores.size), places).tolist()
+        return Junction(False, [_beats(self.scores, rival, places, ">") for rival in rivals])
 
     def equals(self, other: Any) -> Condition:
         count = self.scores.size
@@ -102,7 +124,7 @@ class Argmax(Symbolic):
             return Junction(True, [implication(self.is_at(i), other.is_at(i)) for i in range(count)])
         if np.size(other) != 1 or np.asarray(other).item() not in range(count):
             raise Refusal(f"argmax or argmin is compared with {other}, but gives 0 to {count - 1}")
-        return self.is_at(int(np.asarray(other).item()))
+        return Leads(self, int(np.asarray(other).item()))
 
 
 def _beats(scores: Symbolic, place: int, rivals: Any, symbol: str = ">=") -> Condition:

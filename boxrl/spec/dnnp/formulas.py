@@ -10,7 +10,7 @@ from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.spec import algebra
 from boxrl.spec.algebra import MIRRORED, OPPOSITE
-from boxrl.spec.dnnp.conditions import Chosen, Compared, Condition, Greatest, Junction, Negated
+from boxrl.spec.dnnp.conditions import Chosen, Compared, Condition, Greatest, Junction, Leads, Negated
 from boxrl.spec.dnnp.exact import Exact
 from boxrl.spec.dnnp.symbolic import FIRST_OUTPUT, Factor, Piecewise, Symbolic
 from boxrl.spec.formula import (
@@ -53,6 +53,7 @@ class FormulaBuilder:
 
     def fingerprint(self, formula: Formula) -> str:
         """A hash of a formula of this builder's, which covers whatever its property loaded or computed."""
+        import marshal
         from hashlib import sha256
 
         def visit(node: Formula) -> Generator[Formula, bytes, bytes]:
@@ -66,7 +67,7 @@ class FormulaBuilder:
         content = sha256(walk(formula, visit))
         for limits in self._limits:
             if limits.bottom is not None:  # the nearest floats do not tell these apart
-                content.update(repr((limits.top.tolist(), limits.bottom.tolist())).encode())
+                content.update(marshal.dumps((limits.top.tolist(), limits.bottom.tolist()), 2))
         return content.hexdigest()
 
     def _visit(self, signed: _Signed) -> Generator[_Signed, Formula, Formula]:
@@ -74,9 +75,12 @@ class FormulaBuilder:
         condition, holds = signed
         if isinstance(condition, Negated):
             return (yield condition.part, not holds)
+        if isinstance(condition, Leads):
+            return (yield condition.argmax.is_at(condition.place), holds)
         if isinstance(condition, Junction):
-            parts = yield from each((part, holds) for part in condition.parts)
-            return all_of(parts) if condition.is_and == holds else any_of(parts)
+            if condition.is_and == holds:
+                return all_of((yield from each(_conjuncts(signed))))
+            return any_of((yield from each((part, holds) for part in condition.parts)))
         assert isinstance(condition, Compared)
         difference, symbol = condition.difference, condition.symbol if holds else OPPOSITE[condition.symbol]
         if holds or difference.size == 1:
@@ -193,6 +197,30 @@ class FormulaBuilder:
         self._terms += terms
         if self._terms > MAX_TERMS:
             raise Refusal(f"the comparisons expand to more than the limit of {MAX_TERMS:,} terms")
+
+
+def _conjuncts(signed: _Signed) -> Iterator[_Signed]:
+    """The parts of nested conjunctions, with the places that one argmax avoids gathered into one part.
+
+    Taken singly they give cases such as a < b and b < a, which no proof that allows for rounding refutes.
+    """
+    avoided: dict[Hashable, list[Leads]] = {}
+    pending, seen = [signed], set()
+    while pending:
+        if (part := pending.pop()) in seen:
+            continue
+        seen.add(part)
+        condition, holds = part
+        if isinstance(condition, Negated):
+            pending.append((condition.part, not holds))
+        elif isinstance(condition, Junction) and condition.is_and == holds:
+            pending += [(inner, holds) for inner in reversed(condition.parts)]
+        elif isinstance(condition, Leads) and not holds:
+            avoided.setdefault(condition.argmax.identity, []).append(condition)
+        else:
+            yield part
+    for group in avoided.values():
+        yield group[0].argmax.is_outside(sorted({leads.place for leads in group})), True
 
 
 def _substituted(polynomial: Polynomial, variable: Variable, value: Polynomial) -> Polynomial:

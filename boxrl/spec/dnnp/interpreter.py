@@ -105,7 +105,7 @@ class Interpreter:
 
     def _python(self, node: ast.stmt | ast.expr, scope: Scope) -> Any:
         if self._guard:
-            raise not_allowed(f"{ast.unparse(node)!r:.60}")
+            raise not_allowed(repr(ast.unparse(node)[:60]))
         source = self._evaluation.source
         if isinstance(node, ast.expr):
             return eval(compile(ast.Expression(node), source, "eval"), dict(scope))
@@ -197,9 +197,7 @@ class Interpreter:
                 if isinstance(function, Symbol):
                     raise Refusal(f"the function {function.arguments[0]!r} is not defined")
                 return self._call(function, *arguments, **keywords)
-            case ast.Lambda(names) if not (
-                names.vararg or names.kwarg or names.kwonlyargs or names.posonlyargs
-            ):
+            case ast.Lambda(names) if not (names.kwarg or names.kwonlyargs or names.posonlyargs):
                 return self._lambda(node, scope)
             case ast.JoinedStr(parts):
                 return self._checked("".join(self._items(parts, scope)))
@@ -292,13 +290,15 @@ class Interpreter:
     def _lambda(self, node: ast.Lambda, outer: Scope) -> Callable[..., Any]:
         names = [argument.arg for argument in node.args.args]
         defaults = dict(zip(reversed(names), reversed(self._items(node.args.defaults, outer)), strict=False))
+        rest = node.args.vararg
 
         def function(*arguments: Any, **keywords: Any) -> Any:
             given = dict(zip(names, arguments, strict=False))
             scope = defaults | given | keywords
-            if len(arguments) > len(names) or given.keys() & keywords.keys() or scope.keys() != set(names):
+            surplus = arguments[len(names) :]
+            if (surplus and not rest) or given.keys() & keywords.keys() or scope.keys() != set(names):
                 raise Refusal(f"the lambda on line {node.lineno} takes ({', '.join(names)})")
-            return self._value(node.body, ChainMap(scope, outer))
+            return self._value(node.body, ChainMap(scope | ({rest.arg: surplus} if rest else {}), outer))
 
         return function
 

@@ -2,6 +2,8 @@
 
 import ast
 import builtins
+import threading
+import warnings
 
 from boxrl.errors import BoxRLError
 from boxrl.spec.dnnp.guard import BUILTINS, MODULES, not_allowed
@@ -13,6 +15,7 @@ OWN_MODULES = ("dnnv", "dnnv.properties", "boxrl", "boxrl.properties")
 STATEMENTS = (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.Expr)
 _REFUSED = (ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr, ast.Set, ast.SetComp, ast.DictComp)
 _NAMES = {"FunctionDef": "def (use a lambda)", "For": "a loop (use a comprehension)"}
+_WARNINGS_LOCK = threading.Lock()  # the filters belong to the whole process
 
 
 def parse(data: bytes, source: str) -> list[ast.stmt]:
@@ -22,7 +25,9 @@ def parse(data: bytes, source: str) -> list[ast.stmt]:
             "load large arrays with np.load"
         )
     try:
-        statements = ast.parse(data, source).body
+        # LaTeX in a docstring makes the parser warn.
+        with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(data, source).body
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise BoxRLError(f"{source}{line}: this is not DNNP: {getattr(error, 'msg', error)}") from None
