@@ -25,6 +25,7 @@ _ELEMENTS_PER_MICROSECOND = 4_000
 _CALL_MICROSECONDS = 12
 
 _FORMS = {
+    "quick": "the rewritten graph",
     "graph": "boxrl's reading of the model",
     "freed": "the model with its batch axis freed",
 }  # fastest first
@@ -84,6 +85,14 @@ class Model:
     def graph(self) -> "Graph":
         """The model in primitive operators, from one flat input to one flat output. Raises Unsupported."""
         return self._lowered().graph
+
+    @property
+    def quick_graph(self) -> "Graph":
+        """`graph`, with layers merged where that pays. It rounds otherwise, so it is for searches alone."""
+        from boxrl.network.quicker import quicker
+
+        graph = self.graph
+        return graph if "quick" in self._refusals else self._once("quicker", lambda: quicker(graph))
 
     @property
     def tensors(self) -> "Mapping[str, Node]":
@@ -164,7 +173,10 @@ class Model:
             return None
         points = self._whole_where_needed(points)
         try:
-            run, chunk, agreement = self._once((form, threads), lambda: self._open(form, threads))
+            run, chunk, agreement = self._once(
+                (form, threads),
+                lambda: self._open_quick(threads) if form == "quick" else self._open(form, threads),
+            )
             outputs = np.empty((len(points), self.output_count))
             with np.errstate(all="ignore"):
                 for start in range(0, len(points), chunk):
@@ -192,11 +204,7 @@ class Model:
     def _open(self, form: str, threads: int) -> tuple[Batched, int, Agreement]:
         """A batched form, how many points to give it at once, and its check."""
         if form == "graph":
-            graph = self.graph
-            from boxrl.network.emit import Program
-
-            program = Program(graph, threads)
-            return (lambda points: program.run(points)[0]), _chunk(self._work()[1]), self._agreement(graph)
+            return self._open_graph(self.graph, threads)
         if self.replayer != ONNXRUNTIME:
             raise Unsupported("onnxruntime cannot run the model")
         from boxrl.network.batched import FreedBatch
@@ -204,6 +212,17 @@ class Model:
         # Hidden sizes are unknown here; convolutions widen an image many times over.
         elements = 64 * self.input_count + self.output_count + len(self.saved.data) // 256
         return FreedBatch(self.saved, self.inputs, threads), _chunk(elements), self._agreement(None)
+
+    def _open_quick(self, threads: int) -> tuple[Batched, int, Agreement]:
+        if self.quick_graph is self.graph:
+            raise Unsupported("no rewrite pays")
+        return self._open_graph(self.quick_graph, threads)
+
+    def _open_graph(self, graph: "Graph", threads: int) -> tuple[Batched, int, Agreement]:
+        from boxrl.network.emit import Program
+
+        program = Program(graph, threads)
+        return (lambda points: program.run(points)[0]), _chunk(self._work()[1]), self._agreement(graph)
 
     def _whole_where_needed(self, points: Array) -> Array:
         """The points with integer and boolean inputs as `replay` takes them."""
