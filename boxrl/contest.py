@@ -25,6 +25,10 @@ THREADED_WORK = 100_000
 STALLED_WORK = 60_000
 # A step on a small network is mostly the interpreter's time, which the estimates leave out.
 SHORTEST_STEP = 5_000
+# The exact engine pays for its turns at a rate that rises by 1 with each so much work, up to a limit.
+# In floats it seldom succeeds late, and must not slow a long proof.
+RATE_WORK = 50_000
+HIGHEST_RATE = {"float": 40, "real": 4}
 
 
 class Contest:
@@ -46,7 +50,7 @@ class Contest:
         self._sequel: Sequel | None = None
         self.has_witness = False  # whether the whole run has one
         self.method = ""  # of the latest step of the proof
-        self._search_work = self._proof_work = self._prover_lead = 0.0
+        self._search_work = self._proof_work = self._sequel_work = self._prover_lead = 0.0
         if options.search:
             from boxrl.search import portfolio
 
@@ -100,7 +104,9 @@ class Contest:
             )
         if sequel := self._due_sequel(self.prover):
             step = sequel.step()
-            self._prover_lead -= step.work
+            self._sequel_work += step.work
+            rate = min(1 + self._sequel_work / RATE_WORK, HIGHEST_RATE[self._options.arithmetic])
+            self._prover_lead -= rate * step.work
         else:
             step = self.prover.step()
             self._prover_lead += max(step.work, SHORTEST_STEP)

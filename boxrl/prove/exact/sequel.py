@@ -61,7 +61,7 @@ class Sequel:
     def _for_floats(self) -> Iterator[Step]:
         """A proof must cover the real points, and then the floats with the model's rounding."""
         left = self._prover.open.copy()
-        if self._prover.is_stuck:
+        if self._prover.finished:
             prover = Prover(
                 self._problem.model, self._cases, self._deadline, self._workers, covers_model=False
             )
