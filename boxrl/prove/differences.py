@@ -4,7 +4,7 @@ A pair of ReLUs on neurons z and z + d gives the results relu(z) and relu(z + d)
 of variables in the circuit, and each network keeps its own noise. Any pairing is sound, so samples choose it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +15,17 @@ from boxrl.prove.links import ELEMENT_COST, MULTIPLY_COST, Link, MatrixLink, den
 from boxrl.prove.parts import Rectified
 from boxrl.prove.rectified_difference import RectifiedDifference
 from boxrl.prove.rounding import DOUBLE, Arithmetic, unit
+from boxrl.step import Step
 
 SAMPLES = 12
 # Pairing pays if the neurons differ by less than this share of how much they vary over the box.
 CLOSE = 0.3
+# With few inputs, splitting ends on boxes so small that the neurons vary this many times less.
+FEW_INPUTS = 12
+SHRINKAGE = 5
 # What one term meets in the changes of variables on both sides of a link, and in the bias.
 ADDED_ROUNDINGS = 8
+PAIRED_TURNS = 2  # for each of the plain circuit's
 MOST_WEIGHTS = 2**21  # of a link that becomes a matrix
 
 
@@ -90,6 +95,21 @@ def with_differences(circuit: Circuit, lower: Array, upper: Array) -> Circuit | 
     return Circuit(circuit.free, layers, circuit.arithmetic)
 
 
+def in_turns(paired: Iterator[Step], plain: Iterator[Step], is_open: Array) -> Iterator[Step]:
+    """Two proofs of one box, until it is closed or both give up.
+
+    Splitting neurons never makes a pair linear, so where few are bent the plain circuit may be first.
+    """
+    spent = {paired: 0.0, plain: 0.0}
+    while spent and is_open.any():
+        proof = min(spent, key=spent.__getitem__)
+        if (step := next(proof, None)) is None:
+            del spent[proof]
+        else:
+            spent[proof] += (step.work + 1) / (PAIRED_TURNS if proof is paired else 1)
+            yield step
+
+
 def _close_pairs(circuit: Circuit, lower: Array, upper: Array) -> dict[int, Pairs]:
     """Of two networks with one structure, each has a half of every part."""
     is_upper = np.random.default_rng(0).random((SAMPLES, len(lower))) < 0.5
@@ -104,7 +124,8 @@ def _close_pairs(circuit: Circuit, lower: Array, upper: Array) -> dict[int, Pair
             first, second = np.hsplit(neurons[:, span], 2)
             pairs[k] = Pairs(span.start, first.shape[1])
             ratios.append(np.abs(second - first).max(axis=0).sum() / np.ptp(first, axis=0).sum())
-    return pairs if sum(ratio < CLOSE for ratio in ratios) > len(ratios) / 2 else {}
+    limit = CLOSE / SHRINKAGE if len(lower) <= FEW_INPUTS else CLOSE
+    return pairs if sum(ratio < limit for ratio in ratios) > len(ratios) / 2 else {}
 
 
 class PairedLink(Link):
