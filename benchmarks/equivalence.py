@@ -1,11 +1,10 @@
-"""Prove ACAS Xu networks equivalent to copies with slightly changed weights, with and without difference bounds.
+"""Prove ACAS Xu networks equivalent to their float16-rounded copies, with difference bounds and without.
 
 Target: at least 5 times faster with them. A run that times out counts as its limit, so the ratio is a floor.
 """
 
 import time
 from argparse import ArgumentParser
-from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
@@ -18,6 +17,7 @@ from acasxu.data import add_data_argument, data_folder, exit_with, network_file,
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.network.model import load_model
+from boxrl.prove import differences
 from boxrl.sources import open_property, pose
 
 MIN_SPEED_UP = 5
@@ -74,9 +74,9 @@ def main() -> int:
         files = folder / network_file(network), folder / property_file(number)
         models, text, tolerance = instance(*files, arguments.margin)
         cells = []
-        for column, context in enumerate([nullcontext(), patch("boxrl.prove.differences.CLOSE", 0)]):
+        for column, closeness in enumerate([differences.CLOSE, 0]):
             started = time.process_time()
-            with context:
+            with patch.object(differences, "CLOSE", closeness):
                 result = boxrl.check(
                     models, text, timeout=arguments.timeout, jobs=1, search=False, cache=False
                 )

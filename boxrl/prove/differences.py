@@ -30,44 +30,44 @@ MOST_WEIGHTS = 2**21  # of a link that becomes a matrix
 
 
 class Pairs(NamedTuple):
-    """Among a layer's neurons, `count` from `start` on are paired with the `count` after them.
+    """Among a layer's neurons, `size` from `start` on are paired with the `size` after them.
 
     The new neurons are all but those second ones, then the first ones again, then the differences.
     The new results are all but the second ones, then the differences. A `sign` of 1 is for magnitudes.
     """
 
     start: int = 0
-    count: int = 0
+    size: int = 0
 
     def _pieces(self, values: Array) -> tuple[Array, Array, Array, Array]:
-        middle, end = self.start + self.count, self.start + 2 * self.count
+        middle, end = self.start + self.size, self.start + 2 * self.size
         return values[:, :middle], values[:, self.start : middle], values[:, middle:end], values[:, end:]
 
     def new_neurons(self, old: Array, sign: int = -1) -> Array:
         head, first, second, tail = self._pieces(old)
-        return np.hstack([head, tail, first, second + sign * first]) if self.count else old
+        return np.hstack([head, tail, first, second + sign * first]) if self.size else old
 
     def old_results(self, new: Array) -> Array:
-        middle, end = self.start + self.count, new.shape[1] - self.count
+        middle, end = self.start + self.size, new.shape[1] - self.size
         second = new[:, self.start : middle] + new[:, end:]
-        return np.hstack([new[:, :middle], second, new[:, middle:end]]) if self.count else new
+        return np.hstack([new[:, :middle], second, new[:, middle:end]]) if self.size else new
 
     def old_sizes(self, new: Array) -> Array:
-        end = new.shape[1] - self.count
-        return self.old_results(np.delete(new, slice(end - self.count, end), axis=1))
+        end = new.shape[1] - self.size
+        return self.old_results(np.delete(new, slice(end - self.size, end), axis=1))
 
     def on_old_neurons(self, on_new: Array) -> Array:
         """The transpose of `new_neurons`."""
-        middle, end = self.start + self.count, on_new.shape[1] - self.count
-        on_old = np.hstack([on_new[:, :middle], on_new[:, end:], on_new[:, middle : end - self.count]])
-        on_old[:, self.start : middle] += on_new[:, end - self.count : end] - on_new[:, end:]
+        middle, end = self.start + self.size, on_new.shape[1] - self.size
+        on_old = np.hstack([on_new[:, :middle], on_new[:, end:], on_new[:, middle : end - self.size]])
+        on_old[:, self.start : middle] += on_new[:, end - self.size : end] - on_new[:, end:]
         return on_old
 
     def on_new_results(self, on_old: Array) -> Array:
         """The transpose of `old_results`."""
         head, _, second, tail = self._pieces(on_old)
         on_new = np.hstack([head, tail, second])
-        on_new[:, self.start : self.start + self.count] += second
+        on_new[:, self.start : self.start + self.size] += second
         return on_new
 
 
@@ -79,18 +79,18 @@ def with_differences(circuit: Circuit, lower: Array, upper: Array) -> Circuit | 
     layers, widths = [], {0: len(circuit.free)} | {k: layer.width for k, layer in circuit.layers.items()}
     for k, layer in circuit.layers.items():
         link, own = layer.link, pairs.get(k, Pairs())
-        if own.count or not pairs.keys().isdisjoint(link.sources):
+        if own.size or not pairs.keys().isdisjoint(link.sources):
             link = PairedLink(link, own, [pairs.get(j, Pairs()) for j in link.sources], circuit.arithmetic)
             sources = [widths[j] for j in link.sources]
             weights = sum(sources) * max(sum(sources), len(link.bias))
             if weights <= MOST_WEIGHTS and MULTIPLY_COST * sum(sources) * len(link.bias) < 4 * link.cost:
                 link = PairedMatrices(link, sources, circuit.arithmetic)
         parts = [
-            part.resized(own.count) if own.count and span.start == own.start else part
+            part.resized(own.size) if own.size and span.start == own.start else part
             for part, span in layer.parts
         ]
-        if own.count:
-            parts.append(RectifiedDifference(2 * own.count, DOUBLE, circuit.arithmetic))
+        if own.size:
+            parts.append(RectifiedDifference(2 * own.size, DOUBLE, circuit.arithmetic))
         layers.append(Layer(link, parts))
     return Circuit(circuit.free, layers, circuit.arithmetic)
 

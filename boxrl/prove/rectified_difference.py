@@ -74,7 +74,8 @@ def _ceiling_slopes(z_low: Array, z_high: Array, d_low: Array, d_high: Array) ->
     z, d = np.where(is_left, z_low, z_high), np.where(is_left, d_low, d_high)
     rises = _value(z, d) - _value(corner, d), _value(corner, d_high) - _value(corner, d_low)
     runs = np.stack([z - corner, d_high - d_low])
-    return np.clip(np.divide(rises, runs, out=np.zeros_like(runs), where=runs != 0), -1, 1)
+    slopes: Array = np.divide(rises, runs, out=np.zeros_like(runs), where=runs != 0)
+    return slopes.clip(-1, 1)
 
 
 def _floor(low: Array, high: Array) -> tuple[Array, Array]:

@@ -1,3 +1,4 @@
+import re
 import subprocess
 from fractions import Fraction
 
@@ -177,3 +178,10 @@ def test_supports_names_real_operators_and_wants_one_capability():
     assert {"Gemm", "Relu", "Conv"} <= set(operators) <= {s.name for s in onnx.defs.get_all_schemas()}
     assert all(list(answer()) for answer in CAPABILITIES.values())
     assert boxrl_cli("supports").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict"), re.findall(r"\$ boxrl (.*)\n(\S+)", (ROOT / "docs/vnnlib2.md").read_text())
+)
+def test_the_manuals_commands_answer_as_shown(line, verdict):
+    assert boxrl_cli(*line.split()).stdout.split()[0] == verdict

@@ -1,4 +1,4 @@
-"""Difference bounds against exact values, onnxruntime, and planted witnesses that no search may find first."""
+"""Difference bounds against exact values, onnxruntime, and planted witnesses with the search off."""
 
 from fractions import Fraction
 
@@ -11,7 +11,7 @@ from benchmarks.equivalence import query
 from boxrl.deadline import Deadline
 from boxrl.prove import differences
 from boxrl.prove.build import build_circuit
-from boxrl.prove.differences import with_differences
+from boxrl.prove.differences import in_turns, with_differences
 from boxrl.prove.enclosure import both_sides
 from boxrl.prove.prover import Prover
 from boxrl.prove.rectified_difference import RectifiedDifference
@@ -19,6 +19,7 @@ from boxrl.prove.root import by_intervals, tighten
 from boxrl.prove.rounding import DOUBLE, SINGLE, Arithmetic
 from boxrl.prove.workers import Workers
 from boxrl.sources import open_property, pose
+from boxrl.step import Step
 from tests.front.support import run_model
 from tests.models import build, cnn, layered, mlp, node
 
@@ -171,3 +172,30 @@ def test_close_networks_need_far_less_work(monkeypatch):
 
 def test_networks_that_are_far_apart_are_left_alone():
     assert Pair(MODELS["few inputs"], 1).circuit() is None
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_pairing_is_sound_and_splitting_makes_it_tight(seed, monkeypatch):
+    """Only two inputs matter, so a grid finds the largest difference. Idle ones bring in neuron splitting."""
+    monkeypatch.setattr(differences, "CLOSE", np.inf)
+    rng, inputs = np.random.default_rng(seed), (2, 50)[seed % 2]
+    first = rng.normal(size=(inputs, 5)) * (np.arange(inputs) < 2)[:, None]
+    weights = first, rng.normal(size=(5, 5)), rng.normal(size=(5, 1))
+    pair = Pair(layered([(w, rng.normal(size=w.shape[1]) / 2) for w in weights]), (0.01, 0.1, 1)[seed % 3])
+    grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, 101)] * 2), axis=-1).reshape(-1, 2)
+    largest = np.abs(np.diff(pair.posed(1)[0].evaluate(np.pad(grid, ((0, 0), (0, inputs - 2)))))).max()
+    assert not pair.is_proved(0.999 * largest, 100_000)
+    assert pair.is_proved((1.2 if inputs == 2 else 10) * largest, 2_000_000)
+
+
+def test_two_proofs_take_turns_until_the_box_is_closed():
+    is_open = np.ones(1, bool)
+
+    def closing():
+        yield from [Step("plain", 99)] * 2
+        is_open[0] = False
+        yield Step("plain", 99)
+
+    methods = [step.method for step in in_turns(iter([Step("paired", 99)] * 100), closing(), is_open)]
+    assert (methods.count("paired"), methods.count("plain")) == (5, 3)
+    assert len(list(in_turns(iter([]), iter([Step("plain", 1)] * 4), np.ones(1, bool)))) == 4
