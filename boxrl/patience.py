@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from boxrl.blas import one_blas_thread
 from boxrl.deadline import Deadline
 
 PATIENCE_SECONDS = 0.2  # past the deadline; less than a worker process gets, so that it can still reply
@@ -29,8 +30,9 @@ def wait_for(work: Callable[[], T], deadline: Deadline, overdue: Callable[[], T]
             ended.set()
 
     try:
-        threading.Thread(target=attempt, name="boxrl work", daemon=False).start()
-        ended.wait(min(deadline.remaining + PATIENCE_SECONDS, threading.TIMEOUT_MAX / 2))
+        with one_blas_thread():
+            threading.Thread(target=attempt, name="boxrl work", daemon=False).start()
+            ended.wait(min(deadline.remaining + PATIENCE_SECONDS, threading.TIMEOUT_MAX / 2))
     except BaseException:  # Ctrl-C
         deadline.cancel()
         raise

@@ -19,11 +19,12 @@ SPARE_DIGITS = 20
 
 def with_exact_witnesses(result: Result, model: "Model", witnesses: "Sequence[ExactWitness]") -> Result:
     first = witnesses[0]
+    _, inputs, picks = first.stated
     verb = "also break" if first.floats_agree else "do not break"
     return result._replace(
         reason=f"the nearest floats {verb} the property in {model.replayer}",
         counterexamples=tuple(
-            Point(_named(model.inputs, w.x), _named(model.outputs, w.y)) for w in witnesses
+            Point(_named(inputs, w.x[picks]), _named(model.outputs, w.y)) for w in witnesses
         ),
         replayer="exact arithmetic" if first.y.dtype.hasobject else "rigorous enclosures",
         floats_agree=first.floats_agree,

@@ -11,8 +11,10 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import boxrl
+from boxrl import checking
 from boxrl.search.ranges import RangeSearch
 from tests.front.support import BRAKE, HOLDING, ROOT, VIOLATED, boxrl_cli, model, scaled, vnnlib
 
@@ -157,3 +159,23 @@ def test_threads_that_share_a_fresh_network_get_a_lone_callers_answers(tmp_path)
     with ThreadPoolExecutor(15) as threads:
         together = answers(boxrl.load(BRAKE), threads.map)
     assert together == answers(boxrl.load(BRAKE), map)
+
+
+def test_blas_has_one_thread_until_the_last_call_ends(monkeypatch):
+    def counts():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    def decide(*arguments, **keywords):
+        inside.append(counts())
+        if len(inside) == 1:
+            boxrl.check(BRAKE, VIOLATED, cache=False)
+            inside.append(counts())
+        return real(*arguments, **keywords)
+
+    inside, real = [], checking.decide
+    monkeypatch.setattr(checking, "decide", decide)
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        boxrl.check(BRAKE, VIOLATED, cache=False)
+        assert (inside, counts()) == ([{1}] * 3, before)

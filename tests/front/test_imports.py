@@ -18,8 +18,8 @@ LAYERS = [
     "problem",
     "spec",
     "wording result real_answers request",
-    "network",
-    "__init__ arrays cache cache_disk deadline errors extras files options patience processes step version",
+    "network cache cache_disk patience",
+    "__init__ arrays blas deadline errors extras files options processes step version",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 # Made only inside a function, when a result is displayed or converted.
