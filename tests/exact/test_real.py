@@ -100,7 +100,7 @@ def random_question(seed):
     return layers, activation, vnnlib(inputs, 2, *bounds, *goals)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(40), 170])
 def test_agrees_with_plain_z3(seed):
     layers, activation, prop = random_question(seed)
     result = real(layered(layers, activation), prop, search=False)

@@ -11,7 +11,7 @@ from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.errors import Unsupported
 from boxrl.network.rational import RationalNetwork, multiplications
-from boxrl.problem import Problem
+from boxrl.problem import Problem, Stated
 from boxrl.spec.element_types import ElementTypes, is_integral
 from boxrl.spec.evaluate import satisfies_exactly
 from boxrl.spec.formula import And, Bounds, BoundTable, Formula, Or, Variable
@@ -28,9 +28,10 @@ MAX_NODE_MULTIPLICATIONS = 5_000_000
 class ExactWitness:
     """Rational inputs at which the mathematical network satisfies the formula, with no number rounded."""
 
-    __slots__ = ("floats_agree", "x", "y")
+    __slots__ = ("floats_agree", "stated", "x", "y")
     x: Array  # fractions
     y: Array  # fractions, or the middles of their enclosures in float64
+    stated: Stated  # how answers name the inputs
     floats_agree: bool  # whether the nearest floats pass the ordinary gate
 
     def __init__(self) -> None:
@@ -68,7 +69,7 @@ class ExactGate:
         if y is None:
             return None
         witness = object.__new__(ExactWitness)
-        witness.x, witness.y = np.array(x, object), y
+        witness.x, witness.y, witness.stated = np.array(x, object), y, self._problem.stated
         witness.floats_agree = judge(self._problem, nearest_floats(x)) is not None
         return witness
 

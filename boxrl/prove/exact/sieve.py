@@ -7,7 +7,7 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.prove.campaigns import InputCampaign
-from boxrl.prove.circuit import Circuit
+from boxrl.prove.circuit import Circuit, Layer
 from boxrl.prove.frontier import Batch, Round, select
 from boxrl.prove.workers import Workers
 from boxrl.spec.cases import Cases
@@ -19,6 +19,12 @@ NARROW = 1e-3
 Box = tuple[Array, Array]
 
 
+def _undecided(layer: Layer, lower: Array, upper: Array) -> Array:
+    """How many neurons of each box are bent. A step function is not, between its steps."""
+    low, high = layer.image(lower, upper)
+    return np.asarray((layer.bent(lower, upper) & layer.spread(low < high)).sum(axis=1))
+
+
 class _Sieve(InputCampaign):
     """It stops at boxes with as few undecided neurons as meet at a vertex."""
 
@@ -28,7 +34,7 @@ class _Sieve(InputCampaign):
         if not len(children["share"]):
             return outcome
         layers = self.circuit.layers.items()
-        bent = sum(layer.bent(children["lower", k], children["upper", k]).sum(axis=1) for k, layer in layers)
+        bent = sum(_undecided(layer, children["lower", k], children["upper", k]) for k, layer in layers)
         is_left = (bent <= inputs) | (children["share"] < NARROW**inputs)
         self.stuck.push(select(children, is_left))
         return outcome._replace(children=select(children, ~is_left))
