@@ -64,6 +64,7 @@ def test_what_is_not_listed_is_refused_with_its_line(line):
         "np.ones((10**5, 10**5))",
         "np.ones_like(np.zeros(1)).repeat(10**10)",
         "np.arange(1e10)",
+        "max([10**10], key=np.ones)",
         "np.linspace(0, 1, 10**10)",
         "np.eye(10**5)",
         "np.tile([1], (10**5, 10**5))",
@@ -189,11 +190,11 @@ Forall(z, Implies(
 def test_the_cache_follows_parameters_and_loaded_files(tmp_path, monkeypatch):
     monkeypatch.setenv("BOXRL_CACHE_DIR", str(tmp_path / "cache"))
     path, model = tmp_path / "top.npy", layered([([[1]], [0])])
-    text = f"Forall(x, Implies(0 <= 3 * x <= np.load('{path}'), N(x) < Parameter('limit', float)))"
+    text = f"Forall(x, Implies(0 <= 3 * x <= np.load('{path}'), N(x) < Parameter('limit', np.float32)))"
     answers = []
     for top, limit in ((1, 1), (1, 1), (9, 1), (1, 0.25)):
         np.save(path, top)
-        result = check(model, text, cache=True, parameters={"limit": limit})
+        result = check(model, text, cache=True, parameters={"limit": str(limit)})
         answers.append((result.verdict, result.cached))
     assert answers == [("holds", False), ("holds", True), ("violated", False), ("violated", False)]
 

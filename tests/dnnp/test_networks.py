@@ -115,3 +115,8 @@ def test_acas_xu_gets_the_verdicts_of_its_vnnlib_twins(number, network, benchmar
     assert (
         ours.verdict == check(model, benchmarks / f"acasxu/vnnlib/prop_{number}.vnnlib").verdict != "unknown"
     )
+
+
+def test_a_symbol_sizes_dynamic_axes():
+    result = check(CHAIN, "x = Symbol('x', (3, 2))\nForall(x, Implies(0 <= x <= 1, N(x)[2, 1] < 8))")
+    assert result.counterexample.inputs["x"][2, 1] > 0.9

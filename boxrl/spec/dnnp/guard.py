@@ -66,6 +66,7 @@ _ATTRIBUTES: dict[Any, str] = {
 }
 _LOADERS = {"load": load_arrays, "loadtxt": load_text}
 _WORDS = {*_TYPES.split(), "float", "int", "f", "d", "f4", "f8", "C", "F", "fro", "stable"}
+_SCALAR_TYPES = [getattr(np, name) for name in _TYPES.split()]  # these read text as a number
 _NUMBER_TYPES = (bool, int, float, np.bool_, np.integer, np.floating)
 
 
@@ -96,6 +97,8 @@ class Guard:
     def call(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if function is getattr:
             return self.checked(_attribute(*arguments))
+        if function in (max, min) and (key := keywords.get("key")):
+            keywords = {**keywords, "key": lambda item: self.call(key, (item,), {})}
         if not any(isinstance(argument, Expression) for argument in arguments):
             if function in _OPERATOR_CHECKS:
                 _OPERATOR_CHECKS[function](*arguments, **keywords)
@@ -234,7 +237,7 @@ def _check_numpy(function: Any, arguments: Sequence[Any], keywords: Mapping[str,
     values = [*arguments, *keywords.values()]
     for value in values:
         # Anything else could make a type with huge elements, or an array of Python objects.
-        is_word = isinstance(value, str) and value in _WORDS
+        is_word = isinstance(value, str) and (value in _WORDS or function in _SCALAR_TYPES)
         is_type = isinstance(value, np.dtype) or (
             isinstance(value, type) and issubclass(value, _NUMBER_TYPES)
         )

@@ -139,14 +139,12 @@ def _rearranged(function: Callable[..., Array], value: Any, *arguments: Any, **k
     return array.picked(function(array.numbers(), *arguments, **keywords))
 
 
-def _joined(
-    function: Callable[..., Array], values: Iterable[Any], *arguments: Any, **keywords: Any
-) -> Symbolic:
+def _joined(function: Callable[..., Array], values: Iterable[Any], axis: int = 0) -> Symbolic:
     """A sum of the arrays, each with zeros in the others' places."""
-    arrays = list(map(lift, values))
+    arrays, axes = list(map(lift, values)), (axis,) if axis != 0 else ()
     require_size(len(arrays) * sum(array.size for array in arrays))
-    owners = function([np.full(array.shape, i) for i, array in enumerate(arrays)], *arguments, **keywords)
-    numbers = function([array.numbers() for array in arrays], *arguments, **keywords)
+    owners = function([np.full(array.shape, i) for i, array in enumerate(arrays)], *axes)
+    numbers = function([array.numbers() for array in arrays], *axes)
     return _total(
         a.picked(numbers * (owners == i)) * lift(owners == i) for i, a in enumerate(arrays) if a.size
     )

@@ -118,12 +118,12 @@ def local_robustness(
 
 
 def _limits(centre: Any, epsilon: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
-    low = np.maximum(centre - epsilon, -np.inf if lower is None else lower)
-    high = np.minimum(centre + epsilon, np.inf if upper is None else upper)
-    if low.shape != centre.shape or high.shape != centre.shape:
+    limits = epsilon, -np.inf if lower is None else lower, np.inf if upper is None else upper
+    if np.broadcast_shapes(centre.shape, *map(np.shape, limits)) != centre.shape:
         raise BoxRLError(
             f"epsilon, lower and upper must broadcast to the input's shape, {list(centre.shape)}"
         )
+    low, high = np.maximum(centre - epsilon, limits[1]), np.minimum(centre + epsilon, limits[2])
     if not (low <= high).all():
         raise BoxRLError("no input is both within epsilon of the centre and from lower to upper")
     return low, high
