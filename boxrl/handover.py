@@ -23,10 +23,11 @@ REPAIR_REACH = 1e-3
 REPAIR_SECONDS = 0.5
 MOST_FAILURES = 3
 OWN_SHARE = 0.1
+CLEANUP_SECONDS = 0.3  # a verifier is stopped this early, so that the answer can still name it
 
 
 class OwnTurn(Deadline):
-    """The end of boxrl's share of the time, or of the whole if that is cancelled."""
+    """A share of the time, by default boxrl's own. It ends early if the whole is cancelled."""
 
     def __init__(self, whole: Deadline, seconds: float | None = None) -> None:
         super().__init__(OWN_SHARE * whole.remaining if seconds is None else seconds)
@@ -42,12 +43,14 @@ def hand_over(problem: Problem, own: Outcome, verifier: Verifier, request: Reque
     if own.verdict != Verdict.UNKNOWN:
         return own
     causes: list[str] = []
+    timed_out = False
     try:
         with tempfile.TemporaryDirectory(prefix="boxrl-", ignore_cleanup_errors=True) as folder:
             if found := _ask_each(problem, own, verifier, request, folder, causes):
                 return found._replace(method=verifier.name)
     except OutOfTime:
         causes.append("ran out of time")
+        timed_out = True
     except Unsupported as error:
         causes.append(f"cannot be asked: {error}")
     if not causes:
@@ -57,17 +60,18 @@ def hand_over(problem: Problem, own: Outcome, verifier: Verifier, request: Reque
         )
         return Outcome(Verdict.HOLDS, verifier.name, reason, proved_share=1.0)
     reason = f"{verifier.name} {', and '.join(dict.fromkeys(causes))}; in boxrl's own turn, {own.reason}"
-    return own._replace(reason=reason, timed_out=request.deadline.expired)
+    return own._replace(reason=reason, timed_out=timed_out)
 
 
 def _ask_each(
     problem: Problem, own: Outcome, verifier: Verifier, request: Request, folder: str, causes: list[str]
 ) -> Outcome | None:
     """Ask about one box at a time, until there is a witness. `causes` gets all that is not `unsat`."""
-    request.deadline.check()
+    turn = OwnTurn(request.deadline, request.deadline.remaining - CLEANUP_SECONDS)
+    turn.check()
     from boxrl.interop.asking import Asker
 
-    asker = Asker(problem, verifier, folder, request.deadline)
+    asker = Asker(problem, verifier, folder, turn)
     # Real arithmetic splits a property differently, so its marks do not fit these cases.
     proved = own.proved if request.options.arithmetic == "float" else None
     for piece in pieces(problem, request.deadline, proved):
@@ -78,6 +82,8 @@ def _ask_each(
         point = answer.witness(problem.model.input_count) if answer.word == "sat" else None
         if point is not None and (found := _through_gate(problem, piece, point, request)):
             return found
+        if answer.word == "timeout":
+            raise OutOfTime
         if answer.word != "unsat":
             causes.append(_cause(answer, point))
             if len(causes) == MOST_FAILURES:
@@ -89,9 +95,7 @@ def _cause(answer: Answer, point: Array | None) -> str:
     if answer.word == "sat":
         fault = "no witness that can be read" if point is None else "a false witness, which the model refutes"
         return f"answered sat with {fault}"
-    return {"timeout": "ran out of time", "unknown": "answered unknown"}.get(
-        answer.word, f"failed ({answer.text})"
-    )
+    return "answered unknown" if answer.word == "unknown" else f"failed ({answer.text})"
 
 
 def _through_gate(problem: Problem, piece: Piece, point: Array, request: Request) -> Outcome | None:

@@ -40,8 +40,9 @@ Run = Callable[[bytes, Array], Array]
 def probes(model: Model, more: Iterable[tuple[Array, Array]] = ()) -> Array:
     """(boxes, points, inputs): random points of the usual cubes, and of more boxes."""
     rng, shape = np.random.default_rng(0), (PROBES_PER_BOX, model.input_count)
+    boxes = [*np.array(PROBED_RANGES), *more]
     with np.errstate(all="ignore"):
-        points = np.array([low + (high - low) * rng.random(shape) for low, high in (*PROBED_RANGES, *more)])
+        points = np.array([low + (high - low) * rng.random(shape) for low, high in boxes])
     return np.where(np.isfinite(points), points, 0)
 
 

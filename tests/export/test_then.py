@@ -126,7 +126,9 @@ def test_options_are_words_and_meet_no_shell(script, undecided):
 @pytest.mark.parametrize(("ending", "verdict"), [("echo unsat", "holds"), ("wait", "unknown")])
 def test_no_process_is_left(ending, verdict, script, undecided):
     path = script(LINGER + ending)
-    assert boxrl.check(NET, HOLDS, then=path, timeout=2).verdict == verdict
+    result = boxrl.check(NET, HOLDS, then=path, timeout=2)
+    assert (result.verdict, result.timed_out) == (verdict, ending == "wait")
+    assert "solver" in result.reason
     eventually(lambda: not living(path))
 
 
