@@ -10,7 +10,7 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.network.graph import Graph, Node
 from boxrl.network.ops.kinds import Affine
-from boxrl.prove.rounding import DOUBLE, Arithmetic, drift, error_by_partial_sums
+from boxrl.prove.rounding import DOUBLE, Arithmetic, ModelRounding
 
 # For estimates of work, in microseconds.
 MULTIPLY_COST = 4e-5
@@ -66,6 +66,7 @@ class OperatorLink(Link):
             assert isinstance(node.op, Affine)
             self._steps[node] = node.op
         self._absolutes = {node: op.absolute() for node, op in self._steps.items()}
+        self._model_rounding = ModelRounding(graph, self._absolutes, arithmetic)
         self.ceiling = min(arithmetic.ceiling(node.dtype) for node in graph.nodes)
         self.calls = len(self._steps)
         self.has_tight_intervals = sum(op.mixes for op in self._steps.values()) <= 1
@@ -128,23 +129,13 @@ class OperatorLink(Link):
         ones = np.ones(len(magnitudes[0]), self.arithmetic.work)
         return self._noise(magnitudes, ones, self.roundings, sizes)
 
-    @cached_property
-    def _error_at_zero(self) -> Array:
-        zeros = [np.zeros((1, node.size)) for node in self.graph.inputs]
-        return drift(self.graph, self._absolutes, zeros, np.ones(1), self.arithmetic, count_zeros=False)[0].error
-
     def _noise(
         self, magnitudes: Sequence[Array], offset_weight: Array, roundings: int, sizes: Array | None
     ) -> tuple[Array, Array]:
         """Without `sizes`, the results are linear in `magnitudes` and `offset_weight`."""
         arithmetic = self.arithmetic
-        result, peak = drift(
-            self.graph, self._absolutes, magnitudes, offset_weight, arithmetic, count_zeros=sizes is not None
-        )
-        magnitude, error = result.magnitude, result.error
         own, summing = arithmetic.own_error(roundings), arithmetic.dot_error
-        if sizes is not None and arithmetic.is_careful:
-            error = np.minimum(error, error_by_partial_sums(result, sizes + own * magnitude, self._error_at_zero))
+        magnitude, error, peak = self._model_rounding.bound(magnitudes, offset_weight, sizes)
         noise = error + own * magnitude + summing * offset_weight[:, None] * np.abs(self.bias)
         # The allowance is itself rounded, here and where it is used.
         return noise * (1 + 4 * (own + summing + arithmetic.own_error(8 * self.calls))), peak * (1 + own)

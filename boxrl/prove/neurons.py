@@ -12,15 +12,12 @@ from boxrl.prove.parts import OFFSET_CHANGE
 from boxrl.prove.rounding import dot
 from boxrl.prove.tuning import Pace, Tuner
 from boxrl.spec.cases import Cases
-import os
-E=lambda k,d: float(os.environ.get(k,d))
+
 FIRST_PACE = Pace(40, 0.3, decay=0.95)
-PACE = Pace(int(E("NS",10)), 0.2, multiplier_rate=0.7, decay=0.95)
-# A split deep in the network binds only through the relaxed layers before it.
-DEPTH_DISCOUNT = E("LW",0.85)
+PACE = Pace(10, 0.2, multiplier_rate=0.7, decay=0.95)
 # Bounding a subproblem's neurons again may cost this much, over the work of tuning it.
 CHEAP_REFRESH = 3
-REFRESH_SHARE = E("RS",0.5)
+REFRESH_SHARE = 0.3
 # Where all the slack is under this share of the shortfall, only a contradiction can close a subproblem.
 STALLED = 0.4
 PRESSURE = 20
@@ -82,7 +79,7 @@ def _worth_refreshing(enclosure: Enclosure, rows: Array, urgency: Array) -> Arra
     )
     if each * len(rows) <= CHEAP_REFRESH * enclosure.work:
         return rows
-    count = int(REFRESH_SHARE * enclosure.work / each + 0.85 * (REFRESH_SHARE > 0))
+    count = int(REFRESH_SHARE * enclosure.work / each + 0.85)
     return rows[np.argsort(-urgency[rows], kind="stable")[:count]]
 
 
@@ -132,7 +129,7 @@ def _scores(tuner: Tuner, root: Enclosure, rows: Array) -> tuple[Array, Array]:
         score[:, factors] *= (upper - lower)[:, factors] / (root.upper[k] - root.lower[k])[:, factors]
         cut = layer.cut(lower, upper)
         can_split = layer.bent(lower, upper) & (lower < cut) & (cut < upper)
-        scores.append(can_split * (np.nan_to_num(score, posinf=1e30) * DEPTH_DISCOUNT**k + 1e-30))
+        scores.append(can_split * (np.nan_to_num(score, posinf=1e30) + 1e-30))
     return np.hstack(scores), noise
 
 

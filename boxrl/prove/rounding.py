@@ -6,7 +6,7 @@ own errors fit that form because each is at most a coefficient times a fraction 
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -100,74 +100,104 @@ class Drift(NamedTuple):
     error: Array  # to first order
     open_sum: "Array | float"  # the roundings, times their unit, that a term joining now could still meet
     depth: float  # the same for the worst term so far, which bounds the higher orders
-    additions: "Array | float" = 0.0  # the same for all the roundings that feed one element together
-    products: float = 0.0  # the same for one term's own factors
 
 
-def drift(
-    graph: Graph,
-    absolutes: dict[Node, Affine],
-    magnitudes: Sequence[Array],
-    offset_weight: Array,
-    arithmetic: Arithmetic,
-    *,
-    count_zeros: bool,
-) -> tuple[Drift, Array]:
-    """The drift of an affine graph's output, higher orders included, and the peak on the way there.
+class ModelRounding:
+    """The model's error over a graph of affine operators.
 
     It holds for any order of summation, fused or not, and with constants folded into the weights:
     an offset or a second operand is charged as if it had been the first term of the sum before it.
-    Without `count_zeros` the results are linear in `magnitudes` and `offset_weight`, one for each row.
     """
-    drifts = {node: Drift(m, np.zeros_like(m), 0.0, 0.0) for node, m in zip(graph.inputs, magnitudes, strict=True)}
-    peak = np.zeros_like(offset_weight)
-    for magnitude in magnitudes:
-        peak = np.maximum(peak, magnitude.max(axis=1, initial=0))
-    for node, absolute in absolutes.items():
-        assert isinstance(node.op, Affine)
-        inputs = [drifts[n] for n in node.inputs]
-        rate = arithmetic.model_unit(node.dtype)
-        count = node.op.roundings(node)
-        local = np.full(len(peak), count * rate, peak.dtype)
-        if count_zeros and node.op.mixes:
+
+    def __init__(self, graph: Graph, absolutes: dict[Node, Affine], arithmetic: Arithmetic) -> None:
+        self._graph, self._absolutes, self._arithmetic = graph, absolutes, arithmetic
+
+    def bound(self, magnitudes: Sequence[Array], offset_weight: Array, sizes: Array | None) -> tuple[Array, Array, Array]:
+        """The output's magnitude and error, and the largest number on the way there, for each row.
+
+        Without `sizes`, which bound the output itself, these are linear in the other two arguments.
+        """
+        drifts, peak = self._drifts(magnitudes, offset_weight, count_zeros=sizes is not None)
+        magnitude, error = drifts[self._graph.outputs[0]][:2]
+        if sizes is not None and self._arithmetic.is_careful:
+            error = np.minimum(error, self._by_partial_sums(drifts, sizes))
+        growth = math.exp(min(max(drift.depth for drift in drifts.values()), 700.0))
+        return magnitude, error * growth, peak * growth
+
+    def _drifts(self, magnitudes: Sequence[Array], offset_weight: Array, *, count_zeros: bool) -> tuple[dict[Node, Drift], Array]:
+        inputs = zip(self._graph.inputs, magnitudes, strict=True)
+        drifts = {node: Drift(magnitude, np.zeros_like(magnitude), 0.0, 0.0) for node, magnitude in inputs}
+        peak = np.max([_largest(magnitude) for magnitude in magnitudes], axis=0)
+        for node, absolute in self._absolutes.items():
+            drifts[node] = self._drift(node, [drifts[n] for n in node.inputs], offset_weight, count_zeros)
+            # What is its own absolute value and rounds nothing only moves numbers about.
+            if absolute is not node.op or absolute.roundings(node):
+                peak = np.maximum(peak, _largest(drifts[node].magnitude))
+        return drifts, peak
+
+    def _drift(self, node: Node, operands: list[Drift], offset_weight: Array, count_zeros: bool) -> Drift:
+        op, absolute = node.op, self._absolutes[node]
+        assert isinstance(op, Affine)
+        rate, count = self._arithmetic.model_unit(node.dtype), op.roundings(node)
+        local = np.full_like(offset_weight, count * rate)
+        if count_zeros and op.mixes:
             # Adding an exact zero rounds nothing.
-            terms = np.count_nonzero(inputs[0].magnitude.reshape(len(peak), -1), axis=1)
-            local = (np.minimum(count, terms + 1) * rate).astype(peak.dtype)
-        joined = local * 0 if node.op.mixes else sum((d.open_sum for d in inputs), local * 0)
+            terms = np.count_nonzero(operands[0].magnitude.reshape(len(local), -1), axis=1)
+            local = (np.minimum(count, terms + 1) * rate).astype(local.dtype)
+        joined = sum((operand.open_sum for operand in operands if not op.mixes), np.zeros_like(local))
 
-        def each_row(values: Array, rank: int = len(node.shape)) -> Array:
-            return values.reshape(-1, *(1,) * rank)
+        def each_row(values: Array) -> Array:
+            return values.reshape(-1, *(1,) * len(node.shape))
 
-        magnitude = absolute.linear(*(d.magnitude for d in inputs))
-        errors = [d.error for d in inputs]
-        if len(inputs) > 1 and count:
-            errors = [d.error + each_row(joined - d.open_sum) * d.magnitude for d in inputs]
+        magnitude = absolute.linear(*(operand.magnitude for operand in operands))
+        errors = [operand.error for operand in operands]
+        if len(operands) > 1 and count:
+            errors = [d.error + each_row(joined - d.open_sum) * d.magnitude for d in operands]
         error = absolute.linear(*errors) if any(e.any() for e in errors) else np.zeros_like(magnitude)
         if absolute.offset is not None:
-            offset = each_row(offset_weight) * absolute.offset.astype(peak.dtype)
+            offset = each_row(offset_weight) * absolute.offset.astype(local.dtype)
             magnitude, error = magnitude + offset, error + each_row(joined) * offset
-        lost = each_row(offset_weight) * (count * arithmetic.model_underflow(node.dtype))
-        error = error + (each_row(local) + node.op.uncertainty) * magnitude + lost
-        depth = max(d.depth for d in inputs) + node.op.uncertainty
+        lost = each_row(offset_weight) * (count * self._arithmetic.model_underflow(node.dtype))
+        error = error + (each_row(local) + op.uncertainty) * magnitude + lost
+        depth = max(operand.depth for operand in operands) + op.uncertainty
         depth += float(joined.max()) + count * rate if count else 0.0
-        fan_in = count + 1 if node.op.mixes or node.size < node.inputs[0].size else 1
-        additions = fan_in * sum(d.additions for d in inputs) + local
-        products = max(d.products for d in inputs) + min(count, 2) * rate + node.op.uncertainty
-        drifts[node] = Drift(magnitude, error, joined + local, depth, additions, products)
-        if count or absolute is not node.op:
-            peak = np.maximum(peak, magnitude.reshape(len(peak), -1).max(axis=1, initial=0))
-    result = drifts[graph.outputs[0]]
-    growth = math.exp(min(max(d.depth for d in drifts.values()), 700.0))
-    grown = (result.error * growth, 0.0, result.depth, result.additions * growth, result.products * growth)
-    return Drift(result.magnitude, *grown), peak * growth
+        return Drift(magnitude, error, joined + local, depth)
+
+    def _by_partial_sums(self, drifts: dict[Node, Drift], sizes: Array) -> Array:
+        """A second bound: each addition that feeds an element errs by a unit of the largest partial sum.
+
+        Any partial sum lies between the total of the negative terms and that of the positive ones, so it
+        is at most half of `magnitude + size`. Terms that are exactly zero are not counted.
+        """
+        additions = {node: np.zeros_like(drifts[node].magnitude) for node in self._graph.inputs}
+        factors = dict.fromkeys(self._graph.inputs, 0.0)  # the roundings of one term's own product
+        for node, absolute in self._absolutes.items():
+            rate, count = self._arithmetic.model_unit(node.dtype), absolute.roundings(node)
+            before = [additions[n] for n in node.inputs]
+            if absolute.mixes:
+                is_term = drifts[node.inputs[0]].magnitude != 0
+                additions[node] = self._supports[node].linear(before[0] + rate * is_term)
+            elif absolute is node.op:
+                additions[node] = absolute.linear(*before) + count * rate
+            else:
+                # Constants scale or shift each element in place, or else replace the whole tensor.
+                kept = before[0] if node.shape == node.inputs[0].shape else np.zeros_like(drifts[node].magnitude)
+                additions[node] = kept + count * rate
+            factors[node] = max(factors[n] for n in node.inputs) + min(count, 2) * rate + absolute.uncertainty
+        output = self._graph.outputs[0]
+        magnitude = drifts[output].magnitude
+        return np.asarray(additions[output] * 0.5 * (magnitude + sizes) + factors[output] * magnitude + self._at_zero)
+
+    @cached_property
+    def _supports(self) -> dict[Node, Affine]:
+        return {node: op.support() for node, op in self._absolutes.items() if op.mixes}
+
+    @cached_property
+    def _at_zero(self) -> Array:
+        """The first bound for inputs of zero, which covers underflow."""
+        zeros = [np.zeros((1, node.size)) for node in self._graph.inputs]
+        return self._drifts(zeros, np.ones(1), count_zeros=False)[0][self._graph.outputs[0]].error
 
 
-def error_by_partial_sums(result: Drift, size: Array, at_zero: Array) -> Array:
-    """A second bound on the error, up to twice as tight where terms of both signs cancel.
-
-    Any partial sum of an element's terms lies between its negative terms' total and its positive terms',
-    so it is at most half of `magnitude + size`, where `size` bounds the element itself.
-    `at_zero` is the first bound for inputs of zero, and covers underflow.
-    """
-    largest = 0.5 * (result.magnitude + size)
-    return np.asarray(np.reshape(result.additions, (-1, 1)) * largest + result.products * result.magnitude + at_zero)
+def _largest(magnitude: Array) -> Array:
+    return np.asarray(magnitude.reshape(len(magnitude), -1).max(axis=1, initial=0))

@@ -51,6 +51,9 @@ class SparseDense(Affine):
     def absolute(self) -> Affine:
         return SparseDense(abs(self.weight), self.uncertainty)
 
+    def support(self) -> Affine:
+        return SparseDense((self.weight != 0).astype(DOUBLE), 0.0)
+
     def roundings(self, node: Node) -> int:
         return int(np.bincount(self.weight.indices, minlength=1).max())
 
