@@ -122,6 +122,7 @@ class ModelRounding:
         if sizes is not None and self._arithmetic.is_careful:
             error = np.minimum(error, self._by_partial_sums(drifts, sizes))
         growth = math.exp(min(max(drift.depth for drift in drifts.values()), 700.0))
+        error = error + offset_weight[:, None] * self._underflow.astype(error.dtype)
         return magnitude, error * growth, peak * growth
 
     def _drifts(self, magnitudes: Sequence[Array], offset_weight: Array, *, count_zeros: bool) -> tuple[dict[Node, Drift], Array]:
@@ -157,8 +158,7 @@ class ModelRounding:
         if absolute.offset is not None:
             offset = each_row(offset_weight) * absolute.offset.astype(local.dtype)
             magnitude, error = magnitude + offset, error + each_row(joined) * offset
-        lost = each_row(offset_weight) * (count * self._arithmetic.model_underflow(node.dtype))
-        error = error + (each_row(local) + op.uncertainty) * magnitude + lost
+        error = error + (each_row(local) + op.uncertainty) * magnitude
         depth = max(operand.depth for operand in operands) + op.uncertainty
         depth += float(joined.max()) + count * rate if count else 0.0
         return Drift(magnitude, error, joined + local, depth)
@@ -186,17 +186,21 @@ class ModelRounding:
             factors[node] = max(factors[n] for n in node.inputs) + min(count, 2) * rate + absolute.uncertainty
         output = self._graph.outputs[0]
         magnitude = drifts[output].magnitude
-        return np.asarray(additions[output] * 0.5 * (magnitude + sizes) + factors[output] * magnitude + self._at_zero)
+        return np.asarray(additions[output] * 0.5 * (magnitude + sizes) + factors[output] * magnitude)
 
     @cached_property
     def _supports(self) -> dict[Node, Affine]:
         return {node: op.support() for node, op in self._absolutes.items() if op.mixes}
 
     @cached_property
-    def _at_zero(self) -> Array:
-        """The first bound for inputs of zero, which covers underflow."""
-        zeros = [np.zeros((1, node.size)) for node in self._graph.inputs]
-        return self._drifts(zeros, np.ones(1), count_zeros=False)[0][self._graph.outputs[0]].error
+    def _underflow(self) -> Array:
+        """What every operation's underflow comes to at the output."""
+        lost = {node: np.zeros((1, node.size)) for node in self._graph.inputs}
+        for node, absolute in self._absolutes.items():
+            # A power of two rounds nothing, except below the normal numbers.
+            own = (absolute.roundings(node) + (absolute is not node.op)) * self._arithmetic.model_underflow(node.dtype)
+            lost[node] = absolute.linear(*(lost[n] for n in node.inputs)) + own
+        return lost[self._graph.outputs[0]]
 
 
 def _largest(magnitude: Array) -> Array:
