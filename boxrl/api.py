@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from boxrl.binding.models import ModelSource, ModelSources, open_model
 from boxrl.errors import BoxRLError
+from boxrl.interop.answer_files import answer_files
 from boxrl.interop.formats import Form, Format
 from boxrl.network.ports import Port
 from boxrl.options import Arithmetic, Sampler
 from boxrl.request import Request, checked_options
 from boxrl.result import Estimate, OutputBounds, Result
-from boxrl.saving import answer_files, require_all_writable, write_file
+from boxrl.saving import require_all_writable, write_file
 from boxrl.sources import PropertySource, Unread, open_property
 
 if TYPE_CHECKING:

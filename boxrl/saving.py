@@ -1,4 +1,4 @@
-"""Writing answers to files, whole or not at all."""
+"""Writing files, whole or not at all."""
 
 import os
 import stat
@@ -9,42 +9,8 @@ TYPE_CHECKING = False  # the supervising process imports this module, and never 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from boxrl.result import Estimate, Point, Result
-
 ERROR_FILE = b"error\n"
 DRAFT_PREFIX = ".boxrl-"
-
-
-def answer_files(answer: "Result | Estimate", result: str | None, violation: str | None) -> dict[str, bytes]:
-    """The contents of the result file and of the saved violation, by path."""
-    from boxrl.interop.vnncomp import result_file
-
-    files = {result: result_file(answer)} if result else {}
-    if violation and answer.counterexample:
-        files[violation] = _arrays_file(answer.counterexample, archive=violation.endswith(".npz"))
-    return files
-
-
-def _arrays_file(point: "Point", archive: bool) -> bytes:
-    import io
-
-    import numpy as np
-
-    from boxrl.real_answers import as_floats
-
-    # Fractions could only be saved as a pickle.
-    inputs = {name: as_floats(t) if t.dtype.hasobject else t for name, t in point.inputs.items()}
-    file, tensors = io.BytesIO(), list(inputs.values())
-    if archive:
-        from zipfile import ZipFile  # np.savez takes names as keywords, and a model may call its input "file"
-
-        with ZipFile(file, "w") as zipped:
-            for name, tensor in inputs.items():
-                with zipped.open(f"{name}.npy", "w") as member:
-                    np.save(member, tensor)
-    else:
-        np.save(file, tensors[0] if len(tensors) == 1 else np.concatenate([t.ravel() for t in tensors]))
-    return file.getvalue()
 
 
 def require_all_writable(targets: "Sequence[str | None]", sources: "Sequence[object]") -> None:

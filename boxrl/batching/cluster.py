@@ -1,6 +1,7 @@
 """Running a plan on a dask.distributed cluster. Files travel as data, so workers need no shared disk."""
 
 import os
+import pkgutil
 import queue
 import threading
 import time
@@ -31,10 +32,23 @@ def connect(address: str) -> Iterator[Any]:
     except (OSError, ValueError, TypeError) as error:
         raise BoxRLError(f"{address}: cannot reach a Dask scheduler: {error}") from None
     try:
+        _require_boxrl(client, address)
         yield client
     finally:
         with suppress(OSError):
             client.close(timeout=2)
+
+
+def _require_boxrl(client: Any, address: str) -> None:
+    """Without it, Dask would fail while unpickling a task, and say little."""
+    question = pkgutil.resolve_name, "boxrl:__version__"
+    try:
+        versions = {"the scheduler": client.run_on_scheduler(*question)}
+    except ImportError as error:
+        versions = {"the scheduler": error}
+    for place, version in (versions | client.run(*question, on_error="return")).items():
+        if version != __version__ and isinstance(version, str | ImportError):
+            raise BoxRLError(f"{address}: the whole cluster needs boxrl {__version__}; on {place}: {version}")
 
 
 def run_on_cluster(client: Any, plan: Plan, most: int | None, tick: Callable[[str], None]) -> None:

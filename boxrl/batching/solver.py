@@ -41,9 +41,9 @@ class Solver:
         started = time.monotonic()
         reply = self._exchange((files, tuple(task)), timeout + GRACE_SECONDS)
         seconds = time.monotonic() - started
-        if reply is None:
+        is_late = seconds >= timeout + GRACE_SECONDS
+        if reply is None or is_late:  # the watchdog may have struck just after the reply
             self.close()
-            is_late = seconds >= timeout + GRACE_SECONDS
             return Answer("timeout" if is_late else "error", seconds, reason=OVERDUE if is_late else CRASHED)
         answer = Answer(*reply)
         self._held = set() if answer.result == "error" else {file[:2] for file in models.values()}

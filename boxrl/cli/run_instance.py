@@ -6,7 +6,7 @@ from boxrl.cli.reply import Reply, failure
 from boxrl.cli.supervisor import supervise
 from boxrl.errors import BoxRLError
 from boxrl.interop.pairs import models_in
-from boxrl.saving import answer_files, require_writable
+from boxrl.saving import require_writable
 
 USAGE = "usage: run_instance.sh v1 CATEGORY ONNX VNNLIB RESULT_FILE TIMEOUT"
 EXIT_SECONDS = 0.15  # kept back from the limit, to write the file and leave
@@ -40,6 +40,7 @@ def _solve(network: str, prop: str, result_path: str, timeout: float, started: f
 
     def work(_progress: object) -> Reply:
         from boxrl.checking import check
+        from boxrl.interop.answer_files import answer_files
         from boxrl.interop.vnncomp import result_word
         from boxrl.request import Request, checked_options
 

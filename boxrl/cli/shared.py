@@ -10,11 +10,12 @@ from boxrl.cli.parameters import add_property_options
 from boxrl.cli.reply import EXIT_CODES, Reply, failure
 from boxrl.cli.supervisor import supervise
 from boxrl.errors import BoxRLError
+from boxrl.interop.answer_files import answer_files
 from boxrl.options import Arithmetic, Options, Sampler
 from boxrl.processes import GRACE_SECONDS
 from boxrl.request import Request, checked_options
 from boxrl.result import Estimate, Result
-from boxrl.saving import answer_files, require_all_writable, require_writable
+from boxrl.saving import require_all_writable, require_writable
 
 
 def add_question(parser: ArgumentParser) -> None:

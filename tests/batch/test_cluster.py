@@ -33,8 +33,8 @@ class Cluster:
         self.scheduler = self._start(f"Scheduler(port=0, **{LOCAL})")
         self.address = self.scheduler.stdout.readline().strip()
 
-    def add_worker(self):
-        worker = self._start(f"Worker({self.address!r}, nthreads=1, **{LOCAL})", WITH_FAULTS)
+    def add_worker(self, before=WITH_FAULTS):
+        worker = self._start(f"Worker({self.address!r}, nthreads=1, **{LOCAL})", before)
         assert worker.stdout.readline()
         return worker
 
@@ -112,6 +112,12 @@ def test_all_of_acasxu_comes_out_right_on_a_cluster_that_loses_a_worker(benchmar
     boxrl.batch(table, tmp_path / "out", scheduler=cluster.address, progress=meddle, cache=False)
     assert words(tmp_path / "out") == expected
     assert not doomed
+
+
+def test_a_worker_without_boxrl_is_named(cluster, tmp_path):
+    cluster.add_worker("sys.modules['boxrl'] = None")
+    with pytest.raises(boxrl.BoxRLError, match=r"whole cluster needs boxrl .* on tcp://127"):
+        boxrl.batch(benchmark(tmp_path, "bad"), tmp_path / "out", scheduler=cluster.address)
 
 
 def test_a_bad_address_is_explained(tmp_path, monkeypatch):

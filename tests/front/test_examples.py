@@ -44,7 +44,9 @@ def test_the_manuals_python_runs(block, clone):
 
 
 @pytest.mark.parametrize("block", blocks("console"))
-def test_the_manuals_commands_answer_as_shown(block, clone):
+def test_the_manuals_commands_answer_as_shown(block, clone, monkeypatch):
+    if moved := re.match(r"\$ cd (\S+)", block):
+        monkeypatch.chdir(moved[1])
     for line, shown in re.findall(r"^\$ boxrl (.*)\n((?!\$)\S*)", block.replace("\\\n", ""), re.M):
         done = subprocess.run(
             command(*shlex.split(line, comments=True)), capture_output=True, text=True, timeout=120
@@ -56,5 +58,6 @@ def test_the_manuals_commands_answer_as_shown(block, clone):
 def test_the_manuals_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-        headings = re.findall(r"^#+ (.*)", Path(page.parent, target or page).read_text(), re.M)
+        assert (path := Path(page.parent, target or page)).exists()
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -11,14 +11,14 @@ LAYERS = [
     "batching",
     "report",
     "checking bounding estimating verifying describing simplifying converting",
-    "handover memory sources saving",
+    "handover memory sources",
     "schedule contest ranges interop",
     "search prove",
     "witness binding properties",
     "problem",
     "spec",
     "wording result real_answers request",
-    "network cache cache_disk patience",
+    "network cache cache_disk patience saving",
     "__init__ arrays blas deadline errors extras files options processes step version",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
