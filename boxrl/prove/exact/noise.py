@@ -1,4 +1,4 @@
-"""How far the running model can be from a chain of affine operators: `rounding.drift`, or not at all."""
+"""How far the running model can be from a chain of affine operators: `ModelRounding`, or not at all."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from boxrl.network.ops.affine import Convert
 from boxrl.network.ops.kinds import Affine
 from boxrl.network.ops.layout import Layout, Reshape
 from boxrl.prove.exact.system import Ranges
-from boxrl.prove.rounding import DOUBLE, Arithmetic, drift
+from boxrl.prove.rounding import DOUBLE, Arithmetic, ModelRounding
 
 # Covers the float64 arithmetic of the allowance itself, whose terms are all positive.
 SLACK = 1 + 2.0**-20
@@ -25,6 +25,7 @@ class ChainNoise:
         self._only_moves = all(
             isinstance(op, Layout) and not op.roundings(n) for n, op in self._absolutes.items()
         )
+        self._rounding = ModelRounding(chain, self._absolutes, self._arithmetic)
         self._is_output = is_output
         self._is_certain = not covers_model and not any(op.uncertainty for op in self._absolutes.values())
 
@@ -36,26 +37,20 @@ class ChainNoise:
             return 0.0
         arithmetic = self._arithmetic
         magnitudes = [ranges.magnitudes[None, columns] for columns in self._sources]
-        copies, lost = self._copies(magnitudes)
+        copies = self._copies(magnitudes)
         if all(is_copy.all() for is_copy in copies.values()):
             return 0.0
-        result, peak = drift(
-            self._chain, self._absolutes, magnitudes, np.ones(1), arithmetic, count_zeros=True
-        )
-        noise = (result.error + lost) * SLACK + arithmetic.dust(peak)
+        _, error, peak = self._rounding.bound(magnitudes, np.ones(1), np.array(np.inf))
+        noise = error * SLACK + arithmetic.dust(peak)
         if not peak[0] < min(arithmetic.ceiling(node.dtype) for node in self._chain.nodes):
             return np.inf
         return np.where(copies[self._chain.outputs[0]], 0.0, noise).ravel()
 
-    def _copies(self, magnitudes: list[Array]) -> tuple[dict[Node, Array], Array]:
-        """Which elements are zero or a source up to its sign, and what the results may lose to underflow.
-
-        `drift` counts no rounding for a power of two, though that may underflow.
-        """
+    def _copies(self, magnitudes: list[Array]) -> dict[Node, Array]:
+        """Which elements are zero or a source up to its sign."""
         inputs = self._chain.inputs
         is_live = {node: size > 0 for node, size in zip(inputs, magnitudes, strict=True)}
         is_copy = {node: np.ones((1, *node.shape), bool) for node in inputs}
-        lost = {node: np.zeros((1, *node.shape)) for node in inputs}
         for node, op in self._absolutes.items():
             weights = _weights(node, op)
             live, copied = (
@@ -68,9 +63,7 @@ class ChainNoise:
             if op.uncertainty or (isinstance(op, Convert) and op.roundings(node)):
                 is_exact &= terms == 0
             is_live[node], is_copy[node] = (mask.reshape(1, *node.shape) for mask in (terms > 0, is_exact))
-            underflow = self._arithmetic.model_underflow(node.dtype)
-            lost[node] = op.linear(*(lost[n] for n in node.inputs)) + underflow * ~is_copy[node]
-        return is_copy, lost[self._chain.outputs[0]]
+        return is_copy
 
 
 def _weights(node: Node, op: Affine) -> Array:

@@ -40,7 +40,10 @@ class Sequel:
 
     @cached_property
     def is_competitive(self) -> bool:
-        nodes = self._problem.model.graph.nodes[1:]
+        try:
+            nodes = self._problem.model.graph.nodes[1:]
+        except Unsupported:
+            return False
         return sum(node.size for node in nodes if not isinstance(node.op, Affine)) <= SMALL_NETWORK
 
     def step(self) -> Step:
