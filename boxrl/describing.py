@@ -127,7 +127,7 @@ def _obstacles(model: Model, cases: Cases | None, obstacle: str) -> dict[str, st
         return found | dict.fromkeys(("gradients", "bound propagation"), str(error))
     if cases is None:
         return found
-    from boxrl.prove import prover
+    from boxrl.prove import strategy
     from boxrl.prove.build import build_circuit
     from boxrl.prove.rounding import DOUBLE, SINGLE
 
@@ -138,7 +138,7 @@ def _obstacles(model: Model, cases: Cases | None, obstacle: str) -> dict[str, st
     except Unsupported as error:
         return found | {"bound propagation": str(error)}
     free = int((cases.inner_upper > cases.inner_lower).sum(axis=1).max())
-    most, fewest = prover.MOST_SPLIT_INPUTS, prover.FEWEST_INPUTS_FOR_NEURONS
+    most, fewest = strategy.MOST_SPLIT_INPUTS, strategy.FEWEST_INPUTS_FOR_NEURONS
     return found | {
         "bound propagation": "",
         "input splitting": f"more than {most} inputs are free" * (free > most),

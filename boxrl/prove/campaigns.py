@@ -10,7 +10,7 @@ from boxrl.deadline import Deadline
 from boxrl.prove.circuit import Circuit
 from boxrl.prove.enclosure import Enclosure
 from boxrl.prove.frontier import Batch, Frontier, Round, flattened, length, select
-from boxrl.prove.inputs import Plan, split_inputs
+from boxrl.prove.inputs import split_inputs
 from boxrl.prove.neurons import first_subproblems, split_neurons
 from boxrl.prove.workers import Workers
 from boxrl.spec.cases import Cases
@@ -19,6 +19,9 @@ ROUND_WORK = 25_000, 150_000  # microseconds that a batch should take, early and
 FRONTIER_BYTES = 500 << 20
 ROUND_NEURONS = 400_000  # over all the subproblems of a batch
 HINTS = 4
+MANY_BOXES = 16
+MOST_SWINGS = 8
+FORWARD_SHARE = 2.0**-12
 
 
 class Hints(NamedTuple):
@@ -111,8 +114,7 @@ class InputCampaign(Campaign):
 
     def __init__(self, circuit: Circuit, cases: Cases, deadline: Deadline, wanted: Array, root: Enclosure | None) -> None:
         super().__init__(circuit, cases, deadline)
-        varying = int((cases.inner_upper > cases.inner_lower).sum(axis=1).max())
-        self._plan = Plan(varying if varying <= 8 and circuit.neurons > int(__import__("os").environ.get("FW",1000)) else 0)
+        self._varying = int((cases.inner_upper > cases.inner_lower).sum(axis=1).max())
         boxes = np.flatnonzero(wanted.any(axis=1))
         batch: Batch = {"box": boxes, "open": wanted[boxes], "share": np.ones(len(boxes))}
         if root is None:
@@ -122,7 +124,10 @@ class InputCampaign(Campaign):
         self.start(batch)
 
     def _split(self, batch: Batch) -> Round:
-        return split_inputs(self.circuit, self.cases, batch, self._plan, self.deadline)
+        # Where a property lists many small boxes, most close within a few splits of their cheapest bounds.
+        is_early = len(self.pending) >= MANY_BOXES and np.median(batch["share"]) > FORWARD_SHARE
+        swings = self._varying if is_early and self._varying <= MOST_SWINGS else 0
+        return split_inputs(self.circuit, self.cases, batch, self.deadline, swings)
 
     def _pairs(self, batch: Batch) -> tuple[Array, Array]:
         rows, cases = np.nonzero(batch["open"])

@@ -12,16 +12,14 @@ from boxrl.prove.enclosure import Enclosure, Planes, both_sides, for_rows
 from boxrl.prove.forms import Forms
 from boxrl.prove.frontier import Batch, Round, flattened, layered, select
 from boxrl.prove.goal import Goal, mix_planes
-from boxrl.prove.parts import OFFSET, OFFSET_CHANGE
-from boxrl.prove.rounding import DOUBLE, dot, unit
+from boxrl.prove.parts import OFFSET_CHANGE
+from boxrl.prove.rounding import dot, unit
 from boxrl.prove.tuning import Pace, Tuner
 from boxrl.spec.cases import Cases
 
-import os
-TUNE = int(os.environ.get("TUNE", 4))
-RULE = os.environ.get("RULE", "blame")
-MIX = int(os.environ.get("MIX", 12))
-PW = float(os.environ.get("PW", 0.0))
+PACE = Pace(4, 0.4, decay=0.8)
+# Bounds have stopped improving where noise costs this much more than all that splitting could remove.
+NOISE_DOMINATES = 2
 
 
 class Swings(NamedTuple):
@@ -33,26 +31,17 @@ class Swings(NamedTuple):
     axes: Array | None = None  # which inputs those are, if not all
 
 
-class Plan:
-    def __init__(self, swings: int) -> None:
-        self.swings = swings
-        self.gains: dict[int, float] = {}
+def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, deadline: Deadline, forward_swings: int = 0) -> Round:
+    """`batch` has each box's number in `cases`, its open cases, and bounds on its inputs and any neurons.
 
-    @property
-    def forward_only(self) -> set[int]:
-        return {k for k, gain in self.gains.items() if gain < float(os.environ.get("GAIN", 0.2))}
-
-
-def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, plan: Plan, deadline: Deadline) -> Round:
-    """`batch` has each box's number in `cases`, its open cases, and bounds on its inputs and any neurons."""
+    With `forward_swings`, neurons are bounded by forward forms along that many inputs, which is cheaper.
+    """
     enclosure = Enclosure(circuit, layered(batch, "lower"), layered(batch, "upper"))
-    forms = Forms(enclosure, plan.swings) if plan.swings else None
+    forms = Forms(enclosure, forward_swings) if forward_swings else None
     swings = {}
     for k in circuit.layers:
         enclosure.bound_by_intervals(k)
-        if forms:
-            forms.narrow(k)
-        swings[k] = _tighten(enclosure, k, forms, plan, deadline)
+        swings[k] = _tighten_forwards(enclosure, k, forms) if forms else _tighten(enclosure, k, deadline)
         enclosure.settle(k)
         if forms:
             forms.settle(k)
@@ -67,9 +56,9 @@ def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, plan: Plan, deadl
     weights = np.ones(rows.shape, radius.dtype)
     if rows.shape[1] > 1:
         at_centre = planes.constants + np.vecdot(planes.slopes, enclosure.centre[owners, None])
-        weights = mix_planes(at_centre.T.copy(), (planes.slopes * radius[:, None]).transpose(1, 2, 0).copy(), MIX)
+        weights = mix_planes(at_centre.T.copy(), (planes.slopes * radius[:, None]).transpose(1, 2, 0).copy())
     tuner = Tuner(enclosure, owners, circuit.last, deadline)
-    bounds, mixture = tuner.refute(goal, rows, weights, Pace(TUNE, 0.4, decay=0.8))
+    bounds, mixture = tuner.refute(goal, rows, weights, PACE)
     planes = Planes(
         np.concatenate([planes.slopes, mixture.slopes[:, None]], axis=1),
         np.column_stack([planes.constants, mixture.constants]),
@@ -98,12 +87,9 @@ def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, plan: Plan, deadl
 
     blame, noise = _blame(tuner, swings, worst, boxes)
     own_swing = np.abs(mixture.slopes[worst]) * radius[worst]
-    stuck = (blame.sum(axis=1) + own_swing.sum(axis=1) < 0.5 * noise) & np.isfinite(bounds[worst])
-    if stuck.any() and os.environ.get('ST'): print('stuck',bounds[worst][stuck][:3],noise[stuck][:3],blame.sum(axis=1)[stuck][:3],own_swing.sum(axis=1)[stuck][:3])
+    stuck = (NOISE_DOMINATES * (blame.sum(axis=1) + own_swing.sum(axis=1)) < noise) & np.isfinite(bounds[worst])
     shrink = (upper - lower) / (2 * radius[worst])
-    scores = np.nan_to_num(blame + (PW + 1e-6) * own_swing) * shrink
-    if RULE == "width":
-        scores = upper - lower
+    scores = np.nan_to_num(blame + 1e-6 * own_swing) * shrink
     splittable = upper - lower > 16 * unit(circuit.arithmetic.work) * np.maximum(-lower, upper) + 1e-30
     scores = np.where(scores.max(axis=1, keepdims=True) > 0, scores, upper - lower)
     # A box that clipping has just made thin is worth bounding once more.
@@ -112,12 +98,19 @@ def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, plan: Plan, deadl
     return Round(_halves(parents, np.flatnonzero(~stuck), axes), select(parents, stuck), enclosure.work)
 
 
-def _tighten(enclosure: Enclosure, k: int, forms: Forms | None, plan: Plan, deadline: Deadline) -> Swings:
+def _bent(enclosure: Enclosure, k: int) -> tuple[Array, Array]:
     bent = enclosure.circuit.layers[k].bent(enclosure.lower[k], enclosure.upper[k])
-    owners, neurons = np.divmod(np.flatnonzero(bent), bent.shape[1])
-    if forms and k in plan.forward_only:
-        return Swings(owners, neurons, np.abs(forms.form[1:, owners, neurons].T), forms.axes[owners])
-    before = (enclosure.upper[k] - enclosure.lower[k])[bent].sum()
+    return np.divmod(np.flatnonzero(bent), bent.shape[1])
+
+
+def _tighten_forwards(enclosure: Enclosure, k: int, forms: Forms) -> Swings:
+    forms.narrow(k)
+    owners, neurons = _bent(enclosure, k)
+    return Swings(owners, neurons, np.abs(forms.form[1:, owners, neurons].T), forms.axes[owners])
+
+
+def _tighten(enclosure: Enclosure, k: int, deadline: Deadline) -> Swings:
+    owners, neurons = _bent(enclosure, k)
     rows = both_sides(owners, neurons, enclosure.centre)
     slopes = np.empty((2 * len(owners), enclosure.centre.shape[1]), enclosure.centre.dtype)
     bounds = np.empty(len(slopes))
@@ -126,8 +119,6 @@ def _tighten(enclosure: Enclosure, k: int, forms: Forms | None, plan: Plan, dead
         planes = enclosure.neuron_planes(k, *(column[chunk] for column in rows))
         slopes[chunk], bounds[chunk] = planes.slopes, enclosure.minimum(planes, rows[0][chunk])
     enclosure.narrow(k, *rows, bounds)
-    if forms and len(owners):
-        plan.gains[k] = 1 - (enclosure.upper[k] - enclosure.lower[k])[bent].sum() / before
     np.abs(slopes, out=slopes)
     return Swings(owners, neurons, (slopes[::2] + slopes[1::2]) * for_rows(enclosure.radius, owners))
 
@@ -159,10 +150,6 @@ def _blame(tuner: Tuner, swings: dict[int, Swings], worst: Array, boxes: Array) 
         owners, neurons, sizes = (column[kept] for column in swings[k][:3])
         weight = coefficients[row_of[owners], neurons]
         slack = np.abs(enclosure.tables[k][OFFSET_CHANGE, owners, neurons]) * np.abs(weight)
-        if RULE == "neg":
-            slack *= np.where(weight > 0, 0.3, 1)
-        if RULE == "sq":
-            sizes = sizes * sizes
         shares = sizes * (slack / (sizes @ np.ones(sizes.shape[1], sizes.dtype) + 1e-30))[:, None]
         first = np.flatnonzero(np.diff(owners, prepend=-1))
         axes = swings[k].axes

@@ -120,7 +120,7 @@ class ModelRounding:
         drifts, peak = self._drifts(magnitudes, offset_weight, count_zeros=sizes is not None)
         magnitude, error = drifts[self._graph.outputs[0]][:2]
         if sizes is not None and self._arithmetic.is_careful:
-            error = np.minimum(error, self._by_partial_sums(drifts, sizes))
+            error = np.fmin(error, self._by_partial_sums(drifts, sizes))
         growth = math.exp(min(max(drift.depth for drift in drifts.values()), 700.0))
         error = error + offset_weight[:, None] * self._underflow.astype(error.dtype)
         return magnitude, error * growth, peak * growth
