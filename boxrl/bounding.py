@@ -39,7 +39,7 @@ def bounds(
     def work() -> None:
         if isinstance(region, Box):
             model = only_model(network, "the box")
-            problem = known.problem = Problem(model, _box_property(model, region))
+            problem = known.problem = Problem(model, box_property(model, region))
         else:
             problem = known.problem = pose(network, open_property(region), request.deadline)
         memory = Memory(problem, request) if request.cache else None
@@ -105,7 +105,7 @@ def _output(problem: Problem, ranges: Ranges, position: int) -> OutputRange:
     return OutputRange(f"Y_{position}", attained, inputs, certified)
 
 
-def _box_property(model: Model, box: Box) -> Property:
+def box_property(model: Model, box: Box) -> Property:
     lower, upper = _corner("lower", box.lower, model.inputs), _corner("upper", box.upper, model.inputs)
     if len(crossed := np.flatnonzero((lower > upper) | (lower == np.inf) | (upper == -np.inf))):
         first = crossed[0]

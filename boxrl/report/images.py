@@ -42,6 +42,7 @@ def pictures(title: str, image: Array, centre: Array | None) -> list[Markup]:
             change = np.where(np.isclose(image, centre, _ROUNDING, 0), 0, image - centre)
             largest = float(np.abs(change).max())
             caption = f"their difference, at most {largest:.3g}, in {np.count_nonzero(change):,} values"
+            caption = caption if largest else "their difference: none"
             figures += [
                 _figure("the box's centre", shades[1]),
                 _figure(caption, _signed(change / (largest or 1))),

@@ -103,7 +103,7 @@ def _outputs(found: Survey, point: Point | None, title: str, name_of: Callable[[
             strip_chart(strip, shared if p in found.compared else None),
             *_value(strip.point),
             *range_cells(ranges[p]),
-            *[", ".join(f"{'≤' if t.is_upper else '≥'} {t.value:.7g}" for t in strip.thresholds)]
+            *[(tag("div", f"{'≤' if t.is_upper else '≥'} {t.value:.7g}") for t in strip.thresholds)]
             * bool(thresholds),
         ]
         for p, strip in strips.items()
@@ -119,10 +119,10 @@ def _outputs(found: Survey, point: Point | None, title: str, name_of: Callable[[
     legend = (
         "Blue is attained by real inputs. Grey is certified to hold every value, and may run off the edges."
     )
-    legend += " Red is the unsafe side of a threshold." * bool(thresholds)
+    legend += " Red marks where one condition of a violation is met." * bool(thresholds)
     legend += " Outputs that the property compares share one axis." * bool(found.compared)
     return [
-        tag("h2", "Output ranges over the region"),
+        tag("h2", f"Output ranges over {'that box' if found.has_more_boxes else 'the region'}"),
         [table(headings, rows), left_out(count, "outputs"), note(legend)] if count else None,
         note(f"The work on these ranges ended: {found.remark}."),
     ]

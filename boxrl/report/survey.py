@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxrl.arrays import Array
-from boxrl.bounding import ranges_in_time
+from boxrl.bounding import Box, box_property, ranges_in_time
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError, OutOfTime, Unsupported
 from boxrl.options import Options
@@ -14,6 +14,7 @@ from boxrl.problem import Problem
 from boxrl.report.charts import Threshold
 from boxrl.result import OutputRange
 from boxrl.spec.cases import Cases
+from boxrl.spec.formula import all_of
 
 MOST_RANGED_OUTPUTS = 1000
 _MOST_THRESHOLDS = 4  # for one output
@@ -30,19 +31,21 @@ class Survey(NamedTuple):
 
 def survey(problem: Problem, point: Array | None, options: Options, deadline: Deadline) -> Survey:
     """As much as can be found by the deadline. `point` holds the inputs as stated."""
-    found = Survey(remark="time ran out")
+    found, box, least = Survey(remark="time ran out"), None, np.inf
     with suppress(OutOfTime, Unsupported):
-        nearest = np.inf
-        for number, cases in enumerate(problem.cases(deadline)):
-            boxes = np.stack([cases.lower, cases.upper], axis=1)[:, :, problem.stated.picks]
-            gaps = np.zeros(len(boxes))
+        for cases in problem.cases(deadline):
+            boxes = np.stack([cases.lower, cases.upper], axis=1)
+            stated, gaps = boxes[:, :, problem.stated.picks], np.zeros(len(boxes))
             if point is not None:
-                gaps = np.maximum(boxes[:, 0] - point, point - boxes[:, 1]).clip(0).sum(axis=1)
-            has_more = bool(found.has_more_boxes or (boxes != (found.box if number else boxes[0])).any())
-            if gaps[best := int(gaps.argmin())] < nearest or not number:
-                nearest = gaps[best]
-                found = Survey(boxes[best], has_more, *_conditions(cases, best), remark=found.remark)
+                gaps = np.maximum(stated[:, 0] - point, point - stated[:, 1]).clip(0).sum(axis=1)
+            has_more = found.has_more_boxes or bool((boxes != (boxes[0] if box is None else box)).any())
+            if gaps[best := int(gaps.argmin())] < least or box is None:
+                box, least = boxes[best], gaps[best]
+                found = Survey(stated[best], has_more, *_conditions(cases, best), remark=found.remark)
             found = found._replace(has_more_boxes=has_more)
+    if box is not None and found.has_more_boxes:  # the thresholds are this box's, so the ranges must be too
+        formula = all_of([box_property(problem.model, Box(*box)).formula, problem.prop.formula])
+        problem = Problem(problem.model, problem.prop._replace(formula=formula), problem.stated)
     if problem.model.output_count > MOST_RANGED_OUTPUTS:
         return found._replace(remark=f"a report has them for at most {MOST_RANGED_OUTPUTS:,} outputs")
     if deadline.expired:

@@ -58,6 +58,7 @@ def test_the_manuals_commands_answer_as_shown(block, clone, monkeypatch):
 def test_the_manuals_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-        assert (path := Path(page.parent, target or page)).exists()
+        path = Path(page.parent, target or page)
+        assert path.exists()
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

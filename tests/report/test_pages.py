@@ -59,9 +59,9 @@ def test_a_page_shows_the_point_in_its_box_and_the_ranges(tmp_path):
     assert page.row("X_0") == ["X_0", "", f"{x:.7g}", "[2, 4]"]
     assert "several boxes" in page.text
     _, _, value, attained, certified, threshold = page.row("Y_0")
-    assert (value, attained, threshold) == (f"{2 * x:.7g}", "[0, 8]", "≥ 7")
+    assert (value, attained, threshold) == (f"{2 * x:.7g}", "[4, 8]", "≥ 7")
     low, high = map(float, certified.strip("[]").split(","))
-    assert -0.1 < low <= 0 and 8 <= high < 8.1
+    assert 3.9 < low <= 4 and 8 <= high < 8.1
     box, dot = page.all("rect", "outer")[0], page.all("circle")[0]
     assert (float(dot["cx"]) - float(box["x"])) / float(box["width"]) == pytest.approx((x - 2) / 2, abs=0.01)
 
