@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # Work is in estimated microseconds. The search has this much to itself before the first proof.
 OPENING_WORK = 3_000
+SMALL_MODEL_COST = 3  # of one point
 # Below this, threads cost the search more than they give.
 THREADED_WORK = 100_000
 # The prover has this much to itself before the exact engine may take turns with it.
@@ -90,8 +91,7 @@ class Contest:
 
     def step(self) -> Step:
         if self.search and self.can_search:
-            share = 0.1 + 1.9 * self.search.promise**2
-            if not self.can_prove or self._search_work < OPENING_WORK + share * self._proof_work:
+            if not self.can_prove or not self._search_work or self._search_work < self._allowance(self.search):
                 step = self.search.step(self._options.jobs if self._search_work > THREADED_WORK else 1)
                 self._search_work += step.work
                 return step
@@ -117,6 +117,14 @@ class Contest:
             if self.prover.hints and not sequel:
                 self.search.suggest(*self.prover.hints)
         return step
+
+    def _allowance(self, search: "Search") -> float:
+        """The work that the search may have had by now."""
+        opening, cost = OPENING_WORK, self._problem.model.cost
+        if cost > SMALL_MODEL_COST:
+            # Enough for some gradient steps, and more while they are getting somewhere.
+            opening = (5 * OPENING_WORK + 100 * cost) * (4 if search.promise >= 0.3 else 1)
+        return opening + (0.1 + 1.9 * search.promise**2) * self._proof_work
 
     def _due_sequel(self, prover: "Prover") -> "Sequel | None":
         if not prover.finished and self._prover_lead < STALLED_WORK:

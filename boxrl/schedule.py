@@ -93,6 +93,7 @@ class _Run:
         self._proved: dict[int, Array] = {}
         self._all_proved = self._all_seen = False
         self._reason = ""
+        self._extrema: Array | None = None
         self._closest: tuple[Array, float] | None = None
 
     def work_through(self) -> None:
@@ -146,6 +147,8 @@ class _Run:
                 self._reason = contest.reason or self._reason
                 if contest.is_proved and not self.witnesses:
                     self._method = contest.method
+            if contest.search and number == 0:
+                self._extrema = contest.search.extrema
             closest = contest.search.closest if contest.search else None
             if closest and (self._closest is None or closest[1] < self._closest[1]):
                 self._closest = closest
@@ -192,7 +195,7 @@ class _Run:
         if self.witnesses:
             return self._violation()
         closest = self._closest[0] if self._closest else None
-        extrema = None if closest is None else closest[None]
+        extrema = self._extrema
         if self._all_proved:
             method = self._method or "the property's own constraints, which no input meets"
             remark = FLOATS_ALONE if self._other_is_violated else ""
@@ -216,7 +219,7 @@ class _Run:
             Verdict.VIOLATED,
             self._method,
             witnesses=tuple(witness for witness in found if isinstance(witness, Witness)),
-            extrema=points,
+            extrema=points if self._extrema is None else np.concatenate([points, self._extrema]),
             exact_witnesses=tuple(witness for witness in found if not isinstance(witness, Witness)),
         )
 

@@ -133,7 +133,7 @@ class Strategy:
                 bounds = campaigns[-1].stuck.batches[-1]["bound"]
                 self.obstacle = TOO_CLOSE if np.isfinite(bounds).all() else UNBOUNDED
                 return False
-            campaign = min(running, key=lambda c: c.work / (0.02 + c.proved_share**2))
+            campaign = min(running, key=self._turn_cost)
             if budget < 0:
                 return False
             work = campaign.advance(self._open, self._workers)
@@ -144,6 +144,11 @@ class Strategy:
             self.hints = campaign.hints and self._in_all_inputs(campaign.hints, campaign.circuit.free)
             yield Step(campaign.method, work, self.hints.points[:1] if self.hints else None)
         return True
+
+    def _turn_cost(self, campaign: Campaign) -> float:
+        # With many inputs, the share of a box's volume that is proved flatters the progress.
+        handicap = (self.varying / FEWEST_INPUTS_FOR_NEURONS) ** 2 if isinstance(campaign, InputCampaign) else 1
+        return handicap * campaign.work / (0.2 + campaign.proved_share**2)
 
     def _in_all_inputs(self, hints: Hints, free: Array) -> Hints:
         lower, upper = self._cases.inner_lower[hints.boxes], self._cases.inner_upper[hints.boxes]
