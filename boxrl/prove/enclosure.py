@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,12 +12,18 @@ from boxrl.prove.links import ELEMENT_COST, dense
 from boxrl.prove.parts import OFFSET, OFFSET_CHANGE, SLOPE, SLOPE_CHANGE
 from boxrl.prove.rounding import DOUBLE, dot, down, underflow
 
+if TYPE_CHECKING:
+    from boxrl.prove.frames import Frame, Sites
+    from boxrl.prove.patches import Route
+
 CALL_COST = 2.0  # microseconds
 SPARSE_ROW_COST = 1.0
 # Coefficients in one chunk of rows: few enough to stay in the cache.
 CHUNK_ELEMENTS = 1 << 16
 FEWEST_CHUNK_ROWS = 16
 SPARSE_CHUNK_ROWS = 2048
+# Dense rows that cost fewer microseconds than this do not repay the search for windows.
+CHEAPEST_LOCAL_ROW = 20.0
 
 # (layer, coefficients on its lines) -> (coefficients on its neurons, what the constant gains).
 Chooser: TypeAlias = Callable[[int, Array], tuple[Array, Array]]
@@ -59,6 +65,7 @@ class Enclosure:
         self.lower, self.upper = dict(lower), dict(upper)
         self.noise: dict[int, Array] = {}
         self.tables: dict[int, Array] = {}
+        self._routes: dict[int, Route | None] = {}
         self.work = 0.0
         self.boxes = len(lower[0])
         arithmetic = circuit.arithmetic
@@ -111,18 +118,72 @@ class Enclosure:
         return inner
 
     def chunks(self, k: int, rows: int) -> Iterator[slice]:
-        if self.circuit.has_sparse_rows(k):
-            return (slice(start, start + SPARSE_CHUNK_ROWS) for start in range(0, rows, SPARSE_CHUNK_ROWS))
-        widest = max(self.centre.shape[1], *(self.circuit.layers[j].size for j in range(1, k + 1)))
-        size = max(CHUNK_ELEMENTS // widest, FEWEST_CHUNK_ROWS, min(widest // 8, (1 << 19) // widest))
+        size = self._chunk_rows(k)
         return (slice(start, start + size) for start in range(0, rows, size))
+
+    def _chunk_rows(self, k: int) -> int:
+        if self.circuit.has_sparse_rows(k):
+            return SPARSE_CHUNK_ROWS
+        widest: int = max(self.centre.shape[1], *(self.circuit.layers[j].size for j in range(1, k + 1)))
+        return max(CHUNK_ELEMENTS // widest, FEWEST_CHUNK_ROWS, min(widest // 8, (1 << 19) // widest))
 
     def neuron_planes(self, k: int, owners: Array, neurons: Array, signs: Array, choose: Chooser | None = None) -> Planes:
         """Planes under `sign * neuron`, for some neurons of layer k."""
         link = self.circuit.layers[k].link
-        constants = np.subtract(signs * link.bias[neurons], self.noise[k][owners, neurons], dtype=DOUBLE)
         pending = dict(zip(link.sources, link.pull_neurons(neurons, signs), strict=True))
-        return self.substitute(pending, constants, owners, choose)
+        return self.substitute(pending, self._own_constants(k, owners, neurons, signs), owners, choose)
+
+    def _own_constants(self, k: int, owners: Array, neurons: Array, signs: Array) -> Array:
+        bias = self.circuit.layers[k].link.bias
+        return np.asarray(np.subtract(signs * bias[neurons], self.noise[k][owners, neurons], dtype=DOUBLE))
+
+    def _route(self, k: int) -> "Route | None":
+        if self.boxes > 1 or self.circuit.cost[k] < CHEAPEST_LOCAL_ROW:
+            return None
+        if k not in self._routes:
+            from boxrl.prove.patches import find_route
+
+            self._routes[k] = find_route(self.circuit, k)
+        return self._routes[k]
+
+    def bound_cost(self, k: int) -> float:
+        """Microseconds for one row of `neuron_bounds`."""
+        route = self._route(k)
+        return route.cost if route else self.circuit.cost[k]
+
+    def bound_chunks(self, k: int, neurons: Array) -> Iterator[slice | Array]:
+        """The rows to give `neuron_bounds` together."""
+        route = self._route(k) if len(neurons) else None
+        if route is None:
+            return self.chunks(k, len(neurons))
+        size = max(CHUNK_ELEMENTS // route.widest, FEWEST_CHUNK_ROWS)
+        if route.dense_from:
+            size = min(size, self._chunk_rows(route.dense_from))
+        order = route.order(neurons)
+        return (order[start : start + size] for start in range(0, len(order), size))
+
+    def neuron_bounds(self, k: int, owners: Array, neurons: Array, signs: Array) -> Array:
+        """The `minimum` of `neuron_planes`. Rows from a convolution stay windows of the maps, where that pays."""
+        route = self._route(k)
+        if route is None:
+            return self.minimum(self.neuron_planes(k, owners, neurons, signs), owners)
+        layers, constants = self.circuit.layers, self._own_constants(k, owners, neurons, signs)
+
+        def relax(j: int, frame: "Frame", rows: Array, sites: "Sites") -> Array:
+            table, bias = frame.gather(sites, self.tables[j][:, 0], layers[j].link.bias)
+            flat = rows.reshape(len(rows), -1)
+            on_neurons, gain = choose_lines(flat, table, sites.of_rows, for_rows(bias, sites.of_rows))
+            constants[:] += gain
+            return on_neurons.reshape(rows.shape)
+
+        ends, sites = route.follow(neurons, signs.astype(self.centre.dtype, copy=False), relax)
+        self.work += len(owners) * route.local_cost + CALL_COST * route.calls
+        if route.dense_from:
+            widths = {j: layers[j].width if j else self.centre.shape[1] for j in ends}
+            pending = {j: route.ends[j].dense(rows, sites, widths[j]) for j, rows in ends.items()}
+            return self.minimum(self.substitute(pending, constants, owners), owners)
+        centre, radius = route.ends[0].gather(sites, self.centre[0], self.radius[0])
+        return _least(Planes(ends[0].reshape(len(owners), -1), constants - self.dust), centre, radius, sites.of_rows)
 
     def narrow(self, k: int, owners: Array, neurons: Array, signs: Array, bounds: Array) -> None:
         """Take in lower bounds on `sign * neuron`."""
@@ -160,14 +221,18 @@ class Enclosure:
 
     def minimum(self, planes: Planes, owners: Array) -> Array:
         """Each plane's least value on its box; minus infinity where the arithmetic broke down."""
-        least = planes.constants + dot(planes.slopes, for_rows(self.centre, owners))
-        least -= dot(np.abs(planes.slopes), for_rows(self.radius, owners))
-        return np.where(np.isfinite(least), least, -np.inf)
+        return _least(planes, self.centre, self.radius, owners)
 
     def worst_points(self, planes: Planes, owners: Array) -> Array:
         """Where each plane is least."""
         radii = for_rows(self._radii[0], owners)
         return np.asarray(for_rows(self.centre, owners) - np.sign(planes.slopes) * radii)
+
+
+def _least(planes: Planes, centre: Array, radius: Array, owners: Array) -> Array:
+    least = planes.constants + dot(planes.slopes, for_rows(centre, owners))
+    least -= dot(np.abs(planes.slopes), for_rows(radius, owners))
+    return np.where(np.isfinite(least), least, -np.inf)
 
 
 def both_sides(owners: Array, neurons: Array, like: Array) -> tuple[Array, Array, Array]:
