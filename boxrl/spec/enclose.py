@@ -127,6 +127,7 @@ def _optimise(
 
     def decide(solver: z3.Solver | z3.Optimize, *more: z3.BoolRef) -> z3.CheckSatResult:
         deadline.check()
+        solver.set("ctrl_c", False)  # or z3 would replace the process's handler
         solver.set("rlimit", _Z3_WORK, "timeout", int(min(deadline.remaining, 1e6) * 1000) + 1)
         solver.add(*facts, *more)
         return solver.check()

@@ -108,16 +108,27 @@ class _Chunk:
                 if variable.is_output or outer[side] >= size:
                     region.cases.setdefault((self._rows.at_least(variable, sign, size),), []).append(atoms)
 
+    def _tied_sides(self, region: _Region, outer: Array) -> Array | None:
+        """The box's sides under its ties. In a finite box, ties whose arithmetic may overflow are ignored."""
+        if np.isinf(outer).any():
+            from boxrl.spec.enclose import enclose
+
+            return enclose(outer, region.ties, self._rows.directions, self._deadline)
+        sizes = (size for variable, (size, _) in region.safe_sizes.items() if not variable.is_output)
+        if min(sizes, default=np.inf) <= outer.max():
+            return None
+        from boxrl.spec.narrow import narrow
+
+        return narrow(outer, region.ties, self._rows.directions, self._deadline)
+
     def stack(self) -> Iterator[Cases]:
         regions = list(self._regions.values())
         if not regions:
             return
         outer, inner, is_empty = self._boxes.build([region.bounds for region in regions])
         for number, region in enumerate(regions):
-            if region.ties and not is_empty[number] and np.isinf(outer[number]).any():
-                from boxrl.spec.enclose import enclose
-
-                sides = enclose(outer[number], region.ties, self._rows.directions, self._deadline)
+            sides = self._tied_sides(region, outer[number]) if region.ties and not is_empty[number] else None
+            if sides is not None:
                 self._boxes.tighten(outer[number], inner[number], sides)
                 is_empty[number] = self._boxes.crossed(outer[number]).any()
             self._add_overflow_cases(region, outer[number])
