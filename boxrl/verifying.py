@@ -2,7 +2,7 @@
 
 from boxrl.binding.models import ModelSources
 from boxrl.checking import result_of
-from boxrl.errors import BoxRLError, OutOfTime
+from boxrl.errors import BoxRLError, OutOfTime, Unsupported
 from boxrl.problem import Problem
 from boxrl.request import Request
 from boxrl.result import Result, Verdict
@@ -13,9 +13,15 @@ from boxrl.spec.formula import Property
 
 def verify(networks: ModelSources, query: str, request: Request) -> Result:
     try:
-        problem = pose(networks, open_property(query), request.deadline)
+        return _answer(networks, query, request)
     except OutOfTime:
         return Result(Verdict.UNKNOWN, reason="time ran out while reading the files", timed_out=True)
+    except Unsupported as error:
+        return Result(Verdict.UNKNOWN, reason=str(error))
+
+
+def _answer(networks: ModelSources, query: str, request: Request) -> Result:
+    problem = pose(networks, open_property(query), request.deadline)
     _require_standard(problem.stated.prop, networks)
     options = request.options
     if _is_real(problem.stated.prop):
