@@ -91,7 +91,11 @@ class Contest:
 
     def step(self) -> Step:
         if self.search and self.can_search:
-            if not self.can_prove or not self._search_work or self._search_work < self._allowance(self.search):
+            if (
+                not self.can_prove
+                or not self._search_work
+                or self._search_work < self._allowance(self.search)
+            ):
                 step = self.search.step(self._options.jobs if self._search_work > THREADED_WORK else 1)
                 self._search_work += step.work
                 return step

@@ -99,6 +99,8 @@ class Graph:
         copies = {node: node for node in self.inputs} | dict(inputs or {})
         for node in self.nodes:
             if node not in copies:
-                copy = Node(node.op, tuple(copies[n] for n in node.inputs), node.shape, node.dtype, node.origin)
+                copy = Node(
+                    node.op, tuple(copies[n] for n in node.inputs), node.shape, node.dtype, node.origin
+                )
                 copies[node] = rule(copy) if rule else copy
         return copies

@@ -90,7 +90,11 @@ class Campaign(ABC):
         while self.frontier.size and len(taken) < workers.count:
             # Small batches are all interpreter, which threads cannot share.
             is_last = self.frontier.size < 1.2 * self._batch_size or len(taken) + 1 == workers.count
-            taken.append(self.frontier.pop(self._batch_size if is_last else min(self._batch_size, self.frontier.size // 2)))
+            taken.append(
+                self.frontier.pop(
+                    self._batch_size if is_last else min(self._batch_size, self.frontier.size // 2)
+                )
+            )
         batches = [batch for batch in (self._narrowed(batch, wanted) for batch in taken) if length(batch)]
         outcomes = workers.map(self._split, batches)
         # Only now: if a round raises, its subproblems must still count as open.
@@ -112,13 +116,17 @@ class Campaign(ABC):
 class InputCampaign(Campaign):
     method = "input splitting"
 
-    def __init__(self, circuit: Circuit, cases: Cases, deadline: Deadline, wanted: Array, root: Enclosure | None) -> None:
+    def __init__(
+        self, circuit: Circuit, cases: Cases, deadline: Deadline, wanted: Array, root: Enclosure | None
+    ) -> None:
         super().__init__(circuit, cases, deadline)
         self._varying = int((cases.inner_upper > cases.inner_lower).sum(axis=1).max())
         boxes = np.flatnonzero(wanted.any(axis=1))
         batch: Batch = {"box": boxes, "open": wanted[boxes], "share": np.ones(len(boxes))}
         if root is None:
-            batch["lower", 0], batch["upper", 0] = (ends[np.ix_(boxes, circuit.free)] for ends in (cases.lower, cases.upper))
+            batch["lower", 0], batch["upper", 0] = (
+                ends[np.ix_(boxes, circuit.free)] for ends in (cases.lower, cases.upper)
+            )
         else:
             batch |= flattened("lower", root.lower) | flattened("upper", root.upper)
         self.start(batch)
@@ -149,7 +157,9 @@ class InputCampaign(Campaign):
 class NeuronCampaign(Campaign):
     method = "neuron splitting"
 
-    def __init__(self, root: Enclosure, cases: Cases, deadline: Deadline, box: int, open_cases: Array) -> None:
+    def __init__(
+        self, root: Enclosure, cases: Cases, deadline: Deadline, box: int, open_cases: Array
+    ) -> None:
         super().__init__(root.circuit, cases, deadline)
         self._root, self._box = root, box
         self._batch_size = max(min(64, ROUND_NEURONS // root.circuit.neurons), 1)

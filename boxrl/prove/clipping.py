@@ -19,7 +19,9 @@ def clip(lower: Array, upper: Array, planes: Planes) -> tuple[Array, Array]:
     rounding = 4 * (len(lower) + 8) * unit(DOUBLE)
     size = np.maximum(-lower, upper)
     for slopes, constants in zip(
-        planes.slopes.transpose(1, 2, 0).astype(DOUBLE, order="C")[::-1], planes.constants.T[::-1], strict=True
+        planes.slopes.transpose(1, 2, 0).astype(DOUBLE, order="C")[::-1],
+        planes.constants.T[::-1],
+        strict=True,
     ):
         least = constants + np.minimum(slopes * lower, slopes * upper).sum(axis=0)
         room = rounding * (np.abs(constants) + (np.abs(slopes) * size).sum(axis=0)) + 1e-300 - least
@@ -58,8 +60,13 @@ class HalfSpaces:
         slopes = self._planes.slopes.take(owners, axis=0) * weights[:, None]
         slopes += planes.slopes
         cut = weights * self._planes.constants[owners]
-        sizes = dot(np.abs(planes.slopes), for_rows(enclosure.magnitudes[0], owners)) + weights * self._sizes[owners]
-        rounding = 4 * unit(swings.dtype) * sizes + 4 * unit(DOUBLE) * (np.abs(cut) + np.abs(planes.constants))
+        sizes = (
+            dot(np.abs(planes.slopes), for_rows(enclosure.magnitudes[0], owners))
+            + weights * self._sizes[owners]
+        )
+        rounding = 4 * unit(swings.dtype) * sizes + 4 * unit(DOUBLE) * (
+            np.abs(cut) + np.abs(planes.constants)
+        )
         mixture = Planes(slopes, planes.constants + cut - rounding - enclosure.dust[owners])
         enclosure.work += swings.size * ELEMENT_COST * (6 + 2 * BISECTIONS)
         return np.maximum(enclosure.minimum(mixture, owners), enclosure.minimum(planes, owners))

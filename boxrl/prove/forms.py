@@ -52,7 +52,9 @@ class Forms:
         form[0] += table[OFFSET] + 0.5 * drop
         radius = np.abs(table[SLOPE]) * self._radius + 0.5 * np.abs(drop)
         pad = 2 * layer.link.own_error
-        radius += pad * (_size(form, radius) + np.abs(table[OFFSET]) + np.abs(tilt) * np.maximum(-lower, upper))
+        radius += pad * (
+            _size(form, radius) + np.abs(table[OFFSET]) + np.abs(tilt) * np.maximum(-lower, upper)
+        )
         form = layer.gather(form.reshape(-1, layer.size)).reshape(len(form), enclosure.boxes, -1)
         radius = layer.gather(radius)
         self._results[k] = (form, radius, _size(form, radius))

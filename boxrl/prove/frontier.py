@@ -44,7 +44,9 @@ class Frontier:
 
     @property
     def bytes(self) -> int:
-        return self.size * sum(values[:1].nbytes for values in self.batches[-1].values()) if self.batches else 0
+        return (
+            self.size * sum(values[:1].nbytes for values in self.batches[-1].values()) if self.batches else 0
+        )
 
     def push(self, batch: Batch) -> None:
         if length(batch):

@@ -17,7 +17,9 @@ class Goal:
         work = circuit.arithmetic.work
         self.rows = cases.rows.astype(work)
         mixing = cases.members.shape[1] + 4
-        slack = cases.row_slack + mixing * unit(work) * np.abs(cases.rows) + circuit.arithmetic.dust(np.zeros(1))
+        slack = (
+            cases.row_slack + mixing * unit(work) * np.abs(cases.rows) + circuit.arithmetic.dust(np.zeros(1))
+        )
         margin = cases.limit_slack[boxes] + enclosure.magnitudes[circuit.last].astype(DOUBLE) @ slack.T
         limits = cases.limits[boxes]
         rounding = (mixing + 3 * circuit.last + 8) * unit(DOUBLE)
@@ -28,7 +30,9 @@ class Goal:
         pending = {self.enclosure.circuit.last: self.rows[rows]}
         return self.enclosure.substitute(pending, -self.limits[owners, rows], owners)
 
-    def mixture_planes(self, owners: Array, rows: Array, weights: Array, choose: Chooser | None = None) -> Planes:
+    def mixture_planes(
+        self, owners: Array, rows: Array, weights: Array, choose: Chooser | None = None
+    ) -> Planes:
         """`rows` and `weights` are (mixtures, K). Any weights between 0 and 1 are sound."""
         if rows.shape[1] == 1:
             coefficients = self.rows[rows[:, 0]] * weights
@@ -37,7 +41,9 @@ class Goal:
             dense = np.bincount(places.ravel(), weights.ravel(), len(rows) * len(self.rows))
             coefficients = dense.reshape(len(rows), -1).astype(self.rows.dtype) @ self.rows
         constants = -np.vecdot(weights, self.limits[owners[:, None], rows])
-        return self.enclosure.substitute({self.enclosure.circuit.last: coefficients}, constants, owners, choose)
+        return self.enclosure.substitute(
+            {self.enclosure.circuit.last: coefficients}, constants, owners, choose
+        )
 
     def excess(self, owners: Array, rows: Array, terms: Array) -> Array:
         """By how much given values of the terms miss each row."""

@@ -31,7 +31,9 @@ class Swings(NamedTuple):
     axes: Array | None = None  # which inputs those are, if not all
 
 
-def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, deadline: Deadline, forward_swings: int = 0) -> Round:
+def split_inputs(
+    circuit: Circuit, cases: Cases, batch: Batch, deadline: Deadline, forward_swings: int = 0
+) -> Round:
     """`batch` has each box's number in `cases`, its open cases, and bounds on its inputs and any neurons.
 
     With `forward_swings`, neurons are bounded by forward forms along that many inputs, which is cheaper.
@@ -87,7 +89,9 @@ def split_inputs(circuit: Circuit, cases: Cases, batch: Batch, deadline: Deadlin
 
     blame, noise = _blame(tuner, swings, worst, boxes)
     own_swing = np.abs(mixture.slopes[worst]) * radius[worst]
-    stuck = (NOISE_DOMINATES * (blame.sum(axis=1) + own_swing.sum(axis=1)) < noise) & np.isfinite(bounds[worst])
+    stuck = (NOISE_DOMINATES * (blame.sum(axis=1) + own_swing.sum(axis=1)) < noise) & np.isfinite(
+        bounds[worst]
+    )
     shrink = (upper - lower) / (2 * radius[worst])
     scores = np.nan_to_num(blame + 1e-6 * own_swing) * shrink
     splittable = upper - lower > 16 * unit(circuit.arithmetic.work) * np.maximum(-lower, upper) + 1e-30

@@ -28,7 +28,9 @@ BUILD_WORK = 40  # microseconds for each node
 class Prover:
     """`open[box, case]` turns False only by a proof. With `covers_model`, that includes the model's rounding."""
 
-    def __init__(self, model: Model, cases: Cases, deadline: Deadline, workers: Workers, *, covers_model: bool = True) -> None:
+    def __init__(
+        self, model: Model, cases: Cases, deadline: Deadline, workers: Workers, *, covers_model: bool = True
+    ) -> None:
         self._model, self._cases, self._deadline, self._workers = model, cases, deadline, workers
         self._covers_model = covers_model
         self.open = np.ones((len(cases.lower), len(cases.members)), bool)
@@ -89,7 +91,9 @@ class Prover:
     def _prove_cells(self, cut: "Cut") -> Iterator[Step]:
         from boxrl.prove.finite.cells import CellProof
 
-        cells = CellProof(self._model, cut, self._cases, self._deadline, self._workers, covers_model=self._covers_model)
+        cells = CellProof(
+            self._model, cut, self._cases, self._deadline, self._workers, covers_model=self._covers_model
+        )
         for step in cells.steps(self.open):
             self._share = cells.proved_share
             yield step

@@ -112,7 +112,9 @@ class ModelRounding:
     def __init__(self, graph: Graph, absolutes: dict[Node, Affine], arithmetic: Arithmetic) -> None:
         self._graph, self._absolutes, self._arithmetic = graph, absolutes, arithmetic
 
-    def bound(self, magnitudes: Sequence[Array], offset_weight: Array, sizes: Array | None) -> tuple[Array, Array, Array]:
+    def bound(
+        self, magnitudes: Sequence[Array], offset_weight: Array, sizes: Array | None
+    ) -> tuple[Array, Array, Array]:
         """The output's magnitude and error, and the largest number on the way there, for each row.
 
         Without `sizes`, which bound the output itself, these are linear in the other two arguments.
@@ -125,7 +127,9 @@ class ModelRounding:
         error = error + offset_weight[:, None] * self._underflow.astype(error.dtype)
         return magnitude, error * growth, peak * growth
 
-    def _drifts(self, magnitudes: Sequence[Array], offset_weight: Array, *, count_zeros: bool) -> tuple[dict[Node, Drift], Array]:
+    def _drifts(
+        self, magnitudes: Sequence[Array], offset_weight: Array, *, count_zeros: bool
+    ) -> tuple[dict[Node, Drift], Array]:
         inputs = zip(self._graph.inputs, magnitudes, strict=True)
         drifts = {node: Drift(magnitude, np.zeros_like(magnitude), 0.0, 0.0) for node, magnitude in inputs}
         peak = np.max([_largest(magnitude) for magnitude in magnitudes], axis=0)
@@ -181,7 +185,9 @@ class ModelRounding:
                 additions[node] = absolute.linear(*before) + count * rate
             else:
                 # Constants scale or shift each element in place, or else replace the whole tensor.
-                kept = before[0] if node.shape == node.inputs[0].shape else np.zeros_like(drifts[node].magnitude)
+                kept = (
+                    before[0] if node.shape == node.inputs[0].shape else np.zeros_like(drifts[node].magnitude)
+                )
                 additions[node] = kept + count * rate
             factors[node] = max(factors[n] for n in node.inputs) + min(count, 2) * rate + absolute.uncertainty
         output = self._graph.outputs[0]
@@ -198,7 +204,9 @@ class ModelRounding:
         lost = {node: np.zeros((1, node.size)) for node in self._graph.inputs}
         for node, absolute in self._absolutes.items():
             # A power of two rounds nothing, except below the normal numbers.
-            own = (absolute.roundings(node) + (absolute is not node.op)) * self._arithmetic.model_underflow(node.dtype)
+            own = (absolute.roundings(node) + (absolute is not node.op)) * self._arithmetic.model_underflow(
+                node.dtype
+            )
             lost[node] = absolute.linear(*(lost[n] for n in node.inputs)) + own
         return lost[self._graph.outputs[0]]
 

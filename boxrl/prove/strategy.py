@@ -59,7 +59,9 @@ class Strategy:
 
     def _prove_box(self, circuit: Circuit, box: int) -> Iterator[Step]:
         cases, deadline = self._cases, self._deadline
-        root = by_intervals(circuit, *({0: ends[box : box + 1, circuit.free]} for ends in (cases.lower, cases.upper)))
+        root = by_intervals(
+            circuit, *({0: ends[box : box + 1, circuit.free]} for ends in (cases.lower, cases.upper))
+        )
         if tightening_work(root) > SMALL_WORK and (yield from self._settled(root, box, None)):
             return
         if tightening_work(root) > SMALL_TUNING and (yield from self._settled(root, box, CASE_PACE)):
@@ -147,7 +149,9 @@ class Strategy:
 
     def _turn_cost(self, campaign: Campaign) -> float:
         # With many inputs, the share of a box's volume that is proved flatters the progress.
-        handicap = (self.varying / FEWEST_INPUTS_FOR_NEURONS) ** 2 if isinstance(campaign, InputCampaign) else 1
+        handicap = (
+            (self.varying / FEWEST_INPUTS_FOR_NEURONS) ** 2 if isinstance(campaign, InputCampaign) else 1
+        )
         return handicap * campaign.work / (0.2 + campaign.proved_share**2)
 
     def _in_all_inputs(self, hints: Hints, free: Array) -> Hints:

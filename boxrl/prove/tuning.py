@@ -45,7 +45,9 @@ class Adam:
         np.sqrt(self._square, out=gradient)
         gradient += 1e-18
         np.divide(self._mean, gradient, out=gradient)
-        return gradient, (1 - MOMENTUM) / (1 - MOMENTUM**self._steps) * ((1 - MEMORY**self._steps) / (1 - MEMORY)) ** 0.5
+        return gradient, (1 - MOMENTUM) / (1 - MOMENTUM**self._steps) * (
+            (1 - MEMORY**self._steps) / (1 - MEMORY)
+        ) ** 0.5
 
 
 class Pass(NamedTuple):
@@ -128,16 +130,22 @@ class Tuner:
     def _anchor(self, k: int) -> Array:
         """`side * neuron` is at least this, for the neuron before its noise."""
         enclosure, sides = self.enclosure, self._sides[k]
-        lower, upper, noise = (for_rows(a[k], self.owners) for a in (enclosure.lower, enclosure.upper, enclosure.noise))
+        lower, upper, noise = (
+            for_rows(a[k], self.owners) for a in (enclosure.lower, enclosure.upper, enclosure.noise)
+        )
         bound = np.where(sides > 0, lower, np.where(sides < 0, -upper, 0))
-        return np.asarray(bound - np.abs(sides) * noise - 2 * enclosure.circuit.arithmetic.dot_error * np.abs(bound))
+        return np.asarray(
+            bound - np.abs(sides) * noise - 2 * enclosure.circuit.arithmetic.dot_error * np.abs(bound)
+        )
 
     def __call__(self, k: int, coefficients: Array) -> tuple[Array, Array]:
         lines = self._lines[k]
         slopes = (coefficients > 0).astype(coefficients.dtype)
         offsets = lines[OFFSET_CHANGE] * slopes
         offsets += lines[OFFSET]
-        slopes *= self._free[k] * self.settings[k] + self._changes[k] if k in self._free else lines[SLOPE_CHANGE]
+        slopes *= (
+            self._free[k] * self.settings[k] + self._changes[k] if k in self._free else lines[SLOPE_CHANGE]
+        )
         slopes += lines[SLOPE]
         self.passes[k] = Pass(coefficients, slopes, offsets)
         on_neurons = coefficients * slopes
@@ -153,7 +161,9 @@ class Tuner:
         results = {0: self.enclosure.worst_points(planes, self.owners)}
         for k in sorted(self.passes):
             layer, (coefficients, slopes, offsets) = circuit.layers[k], self.passes[k]
-            self.neurons[k] = neurons = layer.link.push([results[j] for j in layer.link.sources]) + layer.link.bias
+            self.neurons[k] = neurons = (
+                layer.link.push([results[j] for j in layer.link.sources]) + layer.link.bias
+            )
             if self._averages:
                 self.typical[k] = 0.75 * self.typical.get(k, neurons) + 0.25 * neurons
             lines = slopes * neurons
@@ -167,7 +177,9 @@ class Tuner:
                 gradient *= neurons
                 if k in self._sides:
                     gradient += self._anchors[k]
-        self.enclosure.work += 2.5 * len(self.owners) * circuit.cost[max(self.passes, default=0)] + 40 * len(self.passes)
+        self.enclosure.work += 2.5 * len(self.owners) * circuit.cost[max(self.passes, default=0)] + 40 * len(
+            self.passes
+        )
 
     def _rates(self, pace: Pace) -> Array:
         """Slopes move on their own scale, and multipliers on that of the coefficients around them."""
@@ -181,7 +193,11 @@ class Tuner:
         return rates
 
     def ascend(
-        self, planes_of: Callable[[], Planes], pace: Pace, enough: "Array | float", also: Callable[[float], None] | None = None
+        self,
+        planes_of: Callable[[], Planes],
+        pace: Pace,
+        enough: "Array | float",
+        also: Callable[[float], None] | None = None,
     ) -> tuple[Array, Planes]:
         """The best bounds met, with their planes. It stops once all are above `enough`."""
         planes = planes_of()
@@ -226,9 +242,15 @@ class Tuner:
             excess = goal.excess(self.owners, rows, self.neurons[self.enclosure.circuit.last])
             gradient = (excess - np.vecdot(weights, excess)[:, None]).astype(weights.dtype)
             direction, factor = adam.direction(gradient)
-            moved = np.fmax(weights + direction * (weights + 0.1 / rows.shape[1]) * (pace.mixture_rate * factor * decay), 0)
+            moved = np.fmax(
+                weights + direction * (weights + 0.1 / rows.shape[1]) * (pace.mixture_rate * factor * decay),
+                0,
+            )
             weights[...] = np.nan_to_num(moved / moved.sum(axis=1, keepdims=True), posinf=0)
 
         return self.ascend(
-            lambda: goal.mixture_planes(self.owners, rows, weights, self), pace, 0.0, remix if rows.shape[1] > 1 else None
+            lambda: goal.mixture_planes(self.owners, rows, weights, self),
+            pace,
+            0.0,
+            remix if rows.shape[1] > 1 else None,
         )

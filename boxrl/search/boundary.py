@@ -43,7 +43,9 @@ def boundary_check(
                 solver.add(name >= rational(least, context))
             if math.isfinite(most):
                 solver.add(name <= rational(most, context))
-    solver.set(ctrl_c=False, rlimit=effort, timeout=int(min(1000 * deadline.remaining + 1, MOST_MILLISECONDS)))
+    solver.set(
+        ctrl_c=False, rlimit=effort, timeout=int(min(1000 * deadline.remaining + 1, MOST_MILLISECONDS))
+    )
     answer = solver.check()
     return "sat" if answer == z3.sat else "unsat" if answer == z3.unsat else "unknown"
 

@@ -1,0 +1,92 @@
+"""The allowance for rounding covers every order of summation, and a broken prover proves nothing."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import boxrl
+from boxrl.network.model import load_model
+from boxrl.prove import strategy
+from boxrl.prove.build import build_circuit
+from boxrl.prove.root import by_intervals
+from boxrl.prove.rounding import DOUBLE, SINGLE
+from tests.models import build, layered, mlp, node
+from tests.prove.planting import is_proved, pose, run_provers
+
+
+def enclosure_at(model, x, work):
+    conditions = [f"(>= Y_{i} 0)" for i in range(model.output_count)]
+    cases = next(pose(model, x, x, conditions).cases())
+    circuit = build_circuit(model.graph, cases, work, covers_model=True)
+    with np.errstate(all="ignore"):
+        enclosure = by_intervals(
+            circuit, *({0: ends[:, circuit.free]} for ends in (cases.lower, cases.upper))
+        )
+    return enclosure.lower[circuit.last][0], enclosure.upper[circuit.last][0]
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.sampled_from([SINGLE, DOUBLE]), st.sampled_from([1e-42, 1.0, 1e20]))
+def test_any_order_of_summation_is_enclosed(seed, work, scale):
+    rng = np.random.default_rng(seed)
+    x = (rng.normal(size=200) * (rng.random(200) < 0.7)).astype(np.float32)
+    weight = (rng.normal(size=200) * scale * 10.0 ** rng.integers(-3, 3, 200)).astype(np.float32)
+    bias = np.float32(rng.normal() * scale * 100)
+    lower, upper = enclosure_at(load_model(layered([(weight[:, None], [bias])])), x.astype(float), work)
+    terms = np.append(x * weight, bias)
+    for order in (np.argsort(terms), np.argsort(-terms), np.argsort(-np.abs(terms)), rng.permutation(201)):
+        assert lower[0] <= np.cumsum(terms[order], dtype=np.float32)[-1] <= upper[0]
+
+
+@pytest.mark.parametrize("work", [SINGLE, DOUBLE])
+def test_the_worst_order_is_enclosed_and_the_allowance_is_near_it(work):
+    """Each small term is lost whole when it is added to the large one."""
+    weight = np.append(1.0, np.full(999, 2.0**-24))
+    lower, upper = enclosure_at(load_model(layered([(weight[:, None], [-1.0])])), np.ones(1000), work)
+    assert lower[0] <= 0
+    assert 999 * 2.0**-24 <= upper[0] < (3 if work == DOUBLE else 12) * 999 * 2.0**-24
+
+
+def test_absorption_is_not_proved_away():
+    nodes = [node("Add", ["x", "big"], ["a"]), node("Relu", ["a"], ["r"]), node("Sub", ["r", "big"], ["y"])]
+    model = load_model(build(nodes, {"x": (1, 1)}, weights={"big": np.float32(2**25)}))
+    assert model.replay(np.array([0.5]))[0] == 0
+    assert not is_proved(pose(model, [0.25], [0.75], ["(<= Y_0 0.125)"]), 1e6)
+
+
+def test_an_overflow_that_a_later_operator_hides_is_not_proved_away():
+    """Over the reals the quotient is 1. In floats its divisor is infinite, and it is 0."""
+    nodes = [
+        node("Mul", ["x", "big"], ["a"]),
+        node("Mul", ["a", "big"], ["b"]),
+        node("Div", ["big", "b"], ["c"]),
+        node("Mul", ["c", "big"], ["y"]),
+    ]
+    model = load_model(build(nodes, {"x": (1, 1)}, weights={"big": np.float32(1e25)}))
+    provers = run_provers(pose(model, [1.0], [1.0], ["(<= Y_0 0.5)"]), 1e6)
+    assert provers[0].open.all()
+    assert "overflow" in provers[0].reason
+
+
+def test_a_nan_is_no_proof():
+    model = load_model(build([node("Sqrt", ["x"], ["r"]), node("Tanh", ["r"], ["y"])], {"x": (1, 1)}))
+    assert not is_proved(pose(model, [-1.0], [1.0], ["(>= Y_0 0.7)"]), 200_000)
+
+
+def test_a_prover_that_raises_gives_unknown(monkeypatch):
+    def broken(*arguments):
+        raise ZeroDivisionError
+
+    text = b"(declare-const X_0 Real) (declare-const Y_0 Real) (assert (and (<= 0 X_0 1) (>= Y_0 99)))"
+    assert boxrl.check(mlp([1, 4, 1]), text, search=False, cache=False).verdict == "holds"
+    monkeypatch.setattr(strategy, "by_intervals", broken)
+    monkeypatch.setattr("boxrl.prove.exact.engine.Engine", broken)
+    result = boxrl.check(mlp([1, 4, 1]), text, search=False, cache=False)
+    assert result.verdict == "unknown"
+    assert "ZeroDivisionError" in result.reason
+
+
+def test_a_node_without_a_prover_is_named():
+    model = load_model(build([node("Asin", ["x"], ["y"], name="odd")], {"x": (1, 1)}))
+    assert "odd" in run_provers(pose(model, [0.0], [1.0], ["(>= Y_0 9)"]), 1e6)[0].reason
