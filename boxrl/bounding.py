@@ -20,7 +20,7 @@ from boxrl.ranges import Ranges, output_ranges
 from boxrl.request import Request, positive_number
 from boxrl.result import OutputBounds, OutputRange
 from boxrl.sources import PropertySource, named_inputs, open_property, pose
-from boxrl.spec.formula import Bounds, Property
+from boxrl.spec.formula import Bounds, Property, Variable
 
 
 class Box(NamedTuple):
@@ -87,7 +87,7 @@ class _Known:
             return (), obstacle or "time ran out while reading the files"
         positions = range(self.problem.model.output_count)
         if self._so_far is None:
-            blanks = (OutputRange(f"Y_{position}", None, None, None) for position in positions)
+            blanks = (OutputRange(_name(self.problem, position), None, None, None) for position in positions)
             return tuple(blanks), obstacle or "time ran out before any point was tried"
         ranges = self._so_far()
         return tuple(
@@ -102,7 +102,11 @@ def _output(problem: Problem, ranges: Ranges, position: int) -> OutputRange:
     )
     least, greatest = ranges.attained_at[position]
     inputs = (named_inputs(problem, least), named_inputs(problem, greatest)) if attained else None
-    return OutputRange(f"Y_{position}", attained, inputs, certified)
+    return OutputRange(_name(problem, position), attained, inputs, certified)
+
+
+def _name(problem: Problem, position: int) -> str:
+    return problem.stated.prop.name_of(Variable(True, position))
 
 
 def box_property(model: Model, box: Box) -> Property:

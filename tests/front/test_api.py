@@ -184,3 +184,10 @@ assert not {{"scipy", "highspy", "diskcache"}} & set(sys.modules)
 assert all(getattr(boxrl, name) is not None for name in boxrl.__all__)
 """
     subprocess.run([sys.executable, "-W", "error", "-c", code], cwd=ROOT, check=True)
+
+
+def test_bounds_name_outputs_as_the_query_declares_them():
+    query = b"""(vnnlib-version <2.0>)
+    (declare-network f (declare-input A float32 [1,1]) (declare-output B float32 [1,1]))
+    (assert (and (>= A[0,0] 0.0) (<= A[0,0] 1.0)))"""
+    assert [output[:2] for output in boxrl.bounds(scaled(2), query).outputs] == [("B[0,0]", (0, 2))]
