@@ -90,15 +90,10 @@ class Contest:
         return self.is_proved or not (self.can_search or self.can_prove)
 
     def step(self) -> Step:
-        if self.search and self.can_search:
-            if (
-                not self.can_prove
-                or not self._search_work
-                or self._search_work < self._allowance(self.search)
-            ):
-                step = self.search.step(self._options.jobs if self._search_work > THREADED_WORK else 1)
-                self._search_work += step.work
-                return step
+        if self.search and self.can_search and self._search_is_due(self.search):
+            step = self.search.step(self._options.jobs if self._search_work > THREADED_WORK else 1)
+            self._search_work += step.work
+            return step
         if self.prover is None:
             from boxrl.prove.prover import Prover
 
@@ -122,13 +117,14 @@ class Contest:
                 self.search.suggest(*self.prover.hints)
         return step
 
-    def _allowance(self, search: "Search") -> float:
-        """The work that the search may have had by now."""
-        opening, cost = OPENING_WORK, self._problem.model.cost
+    def _search_is_due(self, search: "Search") -> bool:
+        if not self.can_prove or not self._search_work:
+            return True
+        opening, cost = float(OPENING_WORK), self._problem.model.cost
         if cost > SMALL_MODEL_COST:
             # Enough for some gradient steps, and more while they are getting somewhere.
             opening = (5 * OPENING_WORK + 100 * cost) * (4 if search.promise >= 0.3 else 1)
-        return opening + (0.1 + 1.9 * search.promise**2) * self._proof_work
+        return self._search_work < opening + (0.1 + 1.9 * search.promise**2) * self._proof_work
 
     def _due_sequel(self, prover: "Prover") -> "Sequel | None":
         if not prover.finished and self._prover_lead < STALLED_WORK:

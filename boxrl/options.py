@@ -12,6 +12,6 @@ class Options(NamedTuple):
     jobs: int = 1
     search: bool = True
     proof: bool = True
-    count: int = 1
+    count: int = 1  # type: ignore[assignment]  # it hides tuple.count
     sampler: Sampler = "mdu"
     arithmetic: Arithmetic = "float"
