@@ -98,10 +98,11 @@ class Folder:
         """Leave only the kept rows in results.csv, and drop what older runs said of the others."""
         self.write_results(kept)
         self._remove(REPORT)
-        for instance in redone:
-            if (record := self.records.pop(instance.key, None)) and record.witness and self.is_whole(record):
-                self._remove(record.witness)
+        dropped = [record for instance in redone if (record := self.records.pop(instance.key, None))]
         self._taken = {record.witness.casefold() for record in self.records.values()}
+        for record in dropped:
+            if record.witness and record.witness.casefold() not in self._taken:
+                self._remove(record.witness)
 
     def reserve_witness(self, instance: Instance) -> str:
         """The competition's name for an instance's witness, numbered if another instance has it."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from boxrl.batching.folder import Folder, Record
 from boxrl.batching.table import Instance, Table
-from boxrl.batching.tasks import Answer, Models, Task, digests, read_models, read_prop
+from boxrl.batching.tasks import Answer, Models, Task, digests, failed, read_models, read_prop
 from boxrl.errors import BoxRLError
 from boxrl.options import Options
 from boxrl.version import __version__
@@ -81,10 +81,8 @@ class Plan:
             instance = instances.popleft()
             try:
                 return self._prepare(instance, models)
-            except BoxRLError as error:
-                self._record(instance, Answer("error", -1.0, reason=str(error)))
-            except MemoryError:
-                self._record(instance, Answer("error", -1.0, reason="ran out of memory while reading"))
+            except Exception as error:
+                self._record(instance, failed(error))
 
     def finish(self, job: Job, answer: Answer) -> None:
         self._record(job.instance, answer, "" if answer.reads_more else job.files, job.prepare_seconds)
@@ -137,6 +135,6 @@ class Plan:
             if instance.model not in self._model_digests:
                 self._model_digests[instance.model] = digests(read_models(self._table, instance))
             files = [*self._model_digests[instance.model], read_prop(self._table, instance).digest]
-        except (BoxRLError, MemoryError):
+        except Exception:  # running it again will say what is wrong
             return False
         return record.files == " ".join(files) and self._folder.is_whole(record)

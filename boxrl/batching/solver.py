@@ -12,7 +12,8 @@ from boxrl.batching.tasks import Answer, Models, Task
 from boxrl.processes import CRASHED, ENVIRONMENT, GRACE_SECONDS, OVERDUE, receive, send
 
 START_SECONDS = 120.0
-PROGRAM = "from boxrl.batching.worker import serve; serve()"
+_IMPORT = "from boxrl.batching.worker import serve"
+PROGRAM = f"{_IMPORT}; serve()"
 # Fewer page faults: glibc keeps what is freed for the next batch of points.
 _ALLOCATOR = {
     "MALLOC_TOP_PAD_": str(2**24),
@@ -33,7 +34,9 @@ class Solver:
 
     def solve(self, models: Models, task: Task) -> Answer:
         if not self._is_ready():
-            return Answer("error", reason=f"the worker process did not start with {sys.executable}")
+            return Answer(
+                "error", reason=f'a worker did not start; {sys.executable} -c "{_IMPORT}" may say why'
+            )
         files = {
             name: (*file[:2], b"" if file[:2] in self._held else file.data) for name, file in models.items()
         }

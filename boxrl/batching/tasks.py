@@ -1,6 +1,7 @@
 """An instance's files, read once: what a worker gets is what the fingerprint covers."""
 
 import os
+import traceback
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -42,6 +43,15 @@ class Answer(NamedTuple):
     cached: bool = False
     witness: bytes = b""
     reads_more: bool = False  # whether the property may load files that no fingerprint covers
+
+
+def failed(error: Exception, seconds: float = -1.0) -> Answer:
+    if isinstance(error, BoxRLError):
+        return Answer("error", seconds, reason=str(error))
+    if isinstance(error, MemoryError):
+        return Answer("error", seconds, reason="ran out of memory")
+    trace = "".join(traceback.format_exception(error))
+    return Answer("error", seconds, reason=f"internal error; please report it with these lines:\n{trace}")
 
 
 def read_models(table: Table, instance: Instance) -> Models:

@@ -3,10 +3,9 @@
 import gc
 import os
 import sys
-import traceback
 from typing import Any
 
-from boxrl.batching.tasks import Answer, Task
+from boxrl.batching.tasks import Answer, Task, failed
 from boxrl.binding.models import ModelSource
 from boxrl.checking import check
 from boxrl.errors import BoxRLError
@@ -63,12 +62,7 @@ def _solve(shelf: _Shelf, files: dict[Any, tuple[str, str, bytes]], task: Task) 
     try:
         result = check(shelf.open(files), prop, request, explain=False, worth_storing=WORTH_STORING_SECONDS)
         witness = result_file(result).partition(b"\n")[2]
-    except BoxRLError as error:
-        return Answer("error", request.seconds, reason=str(error))
-    except MemoryError:
-        return Answer("error", request.seconds, reason="ran out of memory")
-    except Exception:
-        reason = f"internal error; please report it with these lines:\n{traceback.format_exc()}"
-        return Answer("error", request.seconds, reason=reason)
+    except Exception as error:
+        return failed(error, request.seconds)
     word = result_word(result)
     return Answer(word, request.seconds, result.method, result.reason, result.cached, witness, prop.is_dnnp)

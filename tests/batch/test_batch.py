@@ -253,3 +253,8 @@ def test_all_of_acasxu_comes_out_right_through_kills(benchmarks, tmp_path):
     assert words(out) == expected
     assert len((out / "journal.jsonl").read_text().splitlines()) == 186
     assert len(list(out.glob("*.counterexample"))) == 47
+
+
+def test_a_worker_that_cannot_start_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setattr(solver, "PROGRAM", "import missing")
+    assert all("did not start" in row.reason for row in run(benchmark(tmp_path, "bad", "safe")).rows)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import boxrl
-from boxrl.batching import running
+from boxrl.batching import plan, running
 from boxrl.batching.tasks import Answer
 from tests.batch.support import benchmark, results, words
 
@@ -98,3 +98,11 @@ def test_a_hopeless_folder_is_explained(stored):
         boxrl.batch(stored / "instances.csv", stored / "instances.csv")
     with pytest.raises(boxrl.BoxRLError, match="its own table"):
         boxrl.batch(stored / "out/results.csv", stored / "out")
+
+
+def test_a_fault_in_reading_costs_one_instance(stored, monkeypatch):
+    read = plan.read_prop
+    monkeypatch.setattr(plan, "read_prop", lambda table, row: 1 / 0 if row.line == 1 else read(table, row))
+    first, second, *_ = resume(stored).rows
+    assert first.verdict == "error" and "ZeroDivisionError" in first.reason
+    assert second.resumed and not (stored / WITNESS).exists()
