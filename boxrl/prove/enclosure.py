@@ -22,6 +22,8 @@ SPARSE_ROW_COST = 1.0
 CHUNK_ELEMENTS = 1 << 16
 FEWEST_CHUNK_ROWS = 16
 SPARSE_CHUNK_ROWS = 2048
+# Windows take more calls, and only the widest of them is this large.
+LOCAL_CHUNK_ELEMENTS = 1 << 18
 # Dense rows that cost fewer microseconds than this do not repay the search for windows.
 CHEAPEST_LOCAL_ROW = 20.0
 
@@ -127,7 +129,9 @@ class Enclosure:
         widest: int = max(self.centre.shape[1], *(self.circuit.layers[j].size for j in range(1, k + 1)))
         return max(CHUNK_ELEMENTS // widest, FEWEST_CHUNK_ROWS, min(widest // 8, (1 << 19) // widest))
 
-    def neuron_planes(self, k: int, owners: Array, neurons: Array, signs: Array, choose: Chooser | None = None) -> Planes:
+    def neuron_planes(
+        self, k: int, owners: Array, neurons: Array, signs: Array, choose: Chooser | None = None
+    ) -> Planes:
         """Planes under `sign * neuron`, for some neurons of layer k."""
         link = self.circuit.layers[k].link
         pending = dict(zip(link.sources, link.pull_neurons(neurons, signs), strict=True))
@@ -156,7 +160,7 @@ class Enclosure:
         route = self._route(k) if len(neurons) else None
         if route is None:
             return self.chunks(k, len(neurons))
-        size = max(CHUNK_ELEMENTS // route.widest, FEWEST_CHUNK_ROWS)
+        size = max(LOCAL_CHUNK_ELEMENTS // route.widest, FEWEST_CHUNK_ROWS)
         if route.dense_from:
             size = min(size, self._chunk_rows(route.dense_from))
         order = route.order(neurons)
@@ -183,7 +187,9 @@ class Enclosure:
             pending = {j: route.ends[j].dense(rows, sites, widths[j]) for j, rows in ends.items()}
             return self.minimum(self.substitute(pending, constants, owners), owners)
         centre, radius = route.ends[0].gather(sites, self.centre[0], self.radius[0])
-        return _least(Planes(ends[0].reshape(len(owners), -1), constants - self.dust), centre, radius, sites.of_rows)
+        return _least(
+            Planes(ends[0].reshape(len(owners), -1), constants - self.dust), centre, radius, sites.of_rows
+        )
 
     def narrow(self, k: int, owners: Array, neurons: Array, signs: Array, bounds: Array) -> None:
         """Take in lower bounds on `sign * neuron`."""

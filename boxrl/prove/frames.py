@@ -1,6 +1,6 @@
 """The geometry of rows that are zero outside one window of a feature map, and their way through operators.
 
-Such rows are arrays (rows, *window, channels). Every sum here has the terms of the operator's own adjoint,
+Such rows are arrays (rows, channels, *window). Every sum here has the terms of the operator's own adjoint,
 or fewer, so `OperatorLink.roundings` covers it.
 """
 
@@ -10,11 +10,12 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from boxrl.arrays import Array, DType, Shape
 from boxrl.network.graph import Node
 from boxrl.network.ops.affine import Add, Convert, Divide, Fill, Scale, Shift
-from boxrl.network.ops.convolution import Conv
+from boxrl.network.ops.convolution import Conv, ConvTranspose
 from boxrl.network.ops.layout import Concat, Reshape, Take, Transpose
 from boxrl.network.ops.windows import negated, padded
 from boxrl.prove.links import ELEMENT_COST, MULTIPLY_COST
@@ -39,41 +40,44 @@ class Sites(NamedTuple):
 class Frame:
     """A row that started at `position` covers `window` cells of `places`, from `position * stride + start`.
 
-    `places` is (*space, channels), and names each element of a tensor at most once. At -1, and beyond its
+    `places` is (channels, *space), and names each element of a tensor at most once. At -1, and beyond its
     edges, there is no element. Rows may hold any number there, unless `is_masked`.
     """
 
-    def __init__(self, places: Array, window: Shape, stride: Array, start: Array, is_masked: bool = False) -> None:
+    def __init__(
+        self, places: Array, window: Shape, stride: Array, start: Array, is_masked: bool = False
+    ) -> None:
         self.places, self.window, self.stride, self.start = places, window, stride, start
         self.is_masked = is_masked
-        self.size = math.prod(window) * places.shape[-1]
+        self.size = math.prod(window) * len(places)
 
     def masked(self) -> "Frame":
         return Frame(self.places, self.window, self.stride, self.start, is_masked=True)
 
-    def check_fill(self, most: float = FULLEST_WINDOW) -> None:
+    def check_fill(self, most: float) -> None:
         if self.size > most * self.places.size:
             raise NotLocal
 
     @cached_property
-    def _bordered(self) -> Array:
-        return np.pad(self.places, [(1, 1)] * len(self.window) + [(0, 0)], constant_values=-1)
+    def _windows(self) -> Array:
+        """(*space, channels, *window): every window, from those wholly before the map to those wholly after it."""
+        bordered = padded(self.places, self.window * 2, -1)
+        return np.asarray(sliding_window_view(bordered, (len(bordered), *self.window))[0])
 
     def elements(self, sites: Sites) -> Array:
         """(positions, size): the element under each cell of each window, or -1."""
-        origins, rank = sites.positions * self.stride + self.start, len(self.window)
-        cells = []
-        for axis, length in enumerate(self.window):
-            along = np.clip(origins[:, axis, None] + np.arange(1, length + 1), 0, self.places.shape[axis] + 1)
-            cells.append(along.reshape(-1, *(length if other == axis else 1 for other in range(rank))))
-        return np.asarray(self._bordered[*cells].reshape(len(origins), self.size))
+        origins = np.minimum(sites.positions * self.stride + self.start, self.places.shape[1:]) + self.window
+        return np.asarray(self._windows[*np.maximum(origins, 0).T].reshape(len(origins), self.size))
 
     def gather(self, sites: Sites, *tensors: Array) -> list[Array]:
         """The last axis of each tensor as (positions, size), with zeros where there is no element."""
         elements = self.elements(sites)
         gathered = [tensor.take(elements, axis=-1) for tensor in tensors]
-        present = (elements >= 0).astype(tensors[0].dtype)
-        return [np.multiply(windows, present, out=windows) for windows in gathered]
+        if elements.min() < 0:
+            present = (elements >= 0).astype(tensors[0].dtype)
+            for windows in gathered:
+                windows *= present
+        return gathered
 
     def dense(self, rows: Array, sites: Sites, width: int) -> Array:
         # Cells without an element land in one spare column.
@@ -98,7 +102,7 @@ class Pulled(NamedTuple):
 
 def whole_map(shape: Shape) -> Array:
     """The places of a tensor (1, channels, *space)."""
-    return np.moveaxis(np.arange(math.prod(shape)).reshape(shape[1:]), 0, -1)
+    return np.arange(math.prod(shape)).reshape(shape[1:])
 
 
 def pull(node: Node, frame: Frame, work: DType) -> list[Pulled]:
@@ -115,17 +119,17 @@ def pull(node: Node, frame: Frame, work: DType) -> list[Pulled]:
     if isinstance(op, Take | Transpose | Concat):
         return _moved(node, op, frame)
     if isinstance(op, Conv) and node.shape[0] == 1:
-        return [_convolved(node, op, frame, work)]
+        return [_convolved(node, op, frame)]
     raise NotLocal
 
 
 def _scaled(node: Node, frame: Frame, function: np.ufunc, constant: Array) -> Pulled:
-    places = frame.places.reshape(-1, frame.places.shape[-1])
+    places = frame.places.reshape(len(frame.places), -1)
     constants = np.broadcast_to(constant, node.shape).ravel()
-    by_channel = constants[places.max(axis=0)]
+    by_channel = constants[places.max(axis=1, keepdims=True)]
     if ((constants[places] != by_channel) & (places >= 0)).any():
         raise NotLocal
-    tiled = np.tile(by_channel, (*frame.window, 1))
+    tiled = np.repeat(by_channel, math.prod(frame.window)).reshape(-1, *frame.window)
     return Pulled(node.inputs[0], frame, lambda rows, _: function(rows, tiled), ELEMENT_COST * frame.size)
 
 
@@ -147,59 +151,45 @@ def _moved(node: Node, op: Take | Transpose | Concat, frame: Frame) -> list[Pull
 def _trimmed(operand: Node, frame: Frame, places: Array) -> Pulled:
     """Without the margins and the channels that name nothing, so that padded and plain branches can join."""
     present = np.nonzero(places >= 0)
-    spans = [slice(along.min(), along.max() + 1) for along in present[:-1]]
-    channels = np.flatnonzero(np.bincount(present[-1]))
+    spans = [slice(along.min(), along.max() + 1) for along in present[1:]]
+    channels = np.flatnonzero(np.bincount(present[0]))
     start = frame.start - [span.start for span in spans]
-    trimmed = Frame(places[*spans].take(channels, axis=-1), frame.window, frame.stride, start)
-    if len(channels) == places.shape[-1]:
+    trimmed = Frame(places[channels, *spans], frame.window, frame.stride, start)
+    if len(channels) == len(places):
         return Pulled(operand, trimmed)
-    return Pulled(operand, trimmed, lambda rows, _: rows.take(channels, axis=-1), 3 * ELEMENT_COST * trimmed.size)
+    return Pulled(operand, trimmed, lambda rows, _: rows.take(channels, axis=1), ELEMENT_COST * trimmed.size)
 
 
 def _corner(places: Array, shape: Shape) -> Array:
     """Where `places` begins in a tensor (1, channels, *space), of which it must be a box with all channels."""
-    if places.ndim != len(shape) - 1 or places.shape[-1] != shape[1]:
+    if places.ndim != len(shape) - 1 or len(places) != shape[1]:
         raise NotLocal
     cell = np.unravel_index(places.argmax(), places.shape)
-    corner = np.subtract(np.unravel_index(places[cell], shape)[2:], cell[:-1])
-    beyond = corner + places.shape[:-1] - shape[2:]
-    box = padded(whole_map(shape), (*negated(tuple(corner.tolist())), 0, *beyond.tolist(), 0), -1)
+    corner = np.subtract(np.unravel_index(places[cell], shape)[2:], cell[1:])
+    beyond = corner + places.shape[1:] - shape[2:]
+    box = padded(whole_map(shape), (*negated(tuple(corner.tolist())), *beyond.tolist()), -1)
     if ((places != box) & (places >= 0)).any():
         raise NotLocal
     return np.asarray(corner)
 
 
-def _convolved(node: Node, op: Conv, frame: Frame, work: DType) -> Pulled:
-    frame.check_fill()
+def _convolved(node: Node, op: Conv, frame: Frame) -> Pulled:
+    frame.check_fill(FULLEST_WINDOW)
     rank, operand = len(frame.window), node.inputs[0]
     start = (frame.start + _corner(frame.places, node.shape)) * op.strides - op.pads[:rank]
-    window = op.windows._replace(pads=(0,) * 2 * rank).extent(frame.window)
+    adjoint = ConvTranspose(op.weight, op.strides, (0,) * 2 * rank, op.dilations, op.groups, (0,) * rank)
+    window = adjoint.windows.extent(frame.window)
     grown = Frame(whole_map(operand.shape), window, frame.stride * op.strides, start)
     grown.check_fill(LARGEST_WINDOW)
-    cells, channels = list(op.windows.cells(frame.window)), operand.shape[1]
-    is_depthwise = op.groups == channels == node.shape[1]
-    taps = _taps(op, work) if not is_depthwise else op.weight.reshape(channels, -1).T.astype(work)
 
     def change(rows: Array, sites: Sites) -> Array:
         if not frame.is_masked:
-            rows = np.where((frame.elements(sites) >= 0)[sites.of_rows].reshape(rows.shape), rows, 0)
-        flat, result = rows.reshape(-1, rows.shape[-1]), np.zeros((len(rows), *window, channels), work)
-        for cell, tap in zip(cells, taps, strict=True):
-            result[*cell, :] += (flat * tap if is_depthwise else flat @ tap).reshape(*rows.shape[:-1], channels)
-        return result
+            rows = rows * (frame.elements(sites) >= 0)[sites.of_rows].reshape(rows.shape)
+        return adjoint.linear(rows[:, None])[:, 0]
 
-    each = 2 * ELEMENT_COST + MULTIPLY_COST * (1 if is_depthwise else node.shape[1])
-    return Pulled(operand, grown, change, math.prod(frame.window) * len(cells) * channels * each)
-
-
-def _taps(op: Conv, work: DType) -> Array:
-    """(cells of the kernel, outputs, inputs), with zeros between the groups."""
-    outputs, inputs = len(op.weight) // op.groups, op.weight.shape[1]
-    blocks = op.weight.reshape(op.groups, outputs, inputs, -1)
-    taps = np.zeros((blocks.shape[-1], op.groups, outputs, op.groups, inputs), work)
-    groups = np.arange(op.groups)
-    taps[:, groups, :, groups, :] = np.moveaxis(blocks, -1, 1)
-    return taps.reshape(len(taps), len(op.weight), -1)
+    return Pulled(
+        operand, grown, change, ELEMENT_COST * grown.size + MULTIPLY_COST * frame.size * op.weight[0].size
+    )
 
 
 def join(first: Frame, second: Frame) -> tuple[Frame, Callable[[Array, Array], Array]]:
@@ -210,12 +200,14 @@ def join(first: Frame, second: Frame) -> tuple[Frame, Callable[[Array, Array], A
     window = tuple((np.maximum(first.start + first.window, second.start + second.window) - start).tolist())
     joined = Frame(first.places, window, first.stride, start, first.is_masked and second.is_masked)
     joined.check_fill(LARGEST_WINDOW)
-    here, there = (list(map(slice, frame.start - start, frame.start - start + frame.window)) for frame in (first, second))
+    here, there = (
+        list(map(slice, frame.start - start, frame.start - start + frame.window)) for frame in (first, second)
+    )
 
     def add(rows: Array, others: Array) -> Array:
-        total = np.zeros((len(rows), *window, rows.shape[-1]), rows.dtype)
-        total[:, *here] = rows
-        total[:, *there] += others
+        total = np.zeros((*rows.shape[:2], *window), rows.dtype)
+        total[..., *here] = rows
+        total[..., *there] += others
         return total
 
     return joined, add

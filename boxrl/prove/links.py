@@ -152,7 +152,15 @@ class OperatorLink(Link):
         gains = np.column_stack([noise, peak]) * (1 + self.arithmetic.own_error(len(basis)))
         work = self.arithmetic.work
         matrices, gain_parts = (np.split(m.astype(work), starts) for m in (matrix, gains[:-1]))
-        return MatrixLink(self.sources, matrices, self.bias, gains[-1].astype(work), gain_parts, self.ceiling, self.arithmetic)
+        return MatrixLink(
+            self.sources,
+            matrices,
+            self.bias,
+            gains[-1].astype(work),
+            gain_parts,
+            self.ceiling,
+            self.arithmetic,
+        )
 
 
 class MatrixLink(Link):

@@ -9,7 +9,7 @@ from boxrl.arrays import Array, Shape
 from boxrl.network.graph import Node
 from boxrl.network.ops.convolution import Conv
 from boxrl.prove.circuit import PASSES_PER_NEURON, Circuit
-from boxrl.prove.frames import Change, Frame, NotLocal, Sites, join, pull, whole_map
+from boxrl.prove.frames import FULLEST_WINDOW, Change, Frame, NotLocal, Sites, join, pull, whole_map
 from boxrl.prove.links import ELEMENT_COST, OperatorLink
 
 # Windows are used where they are estimated to take at most this share of a dense row's time.
@@ -62,8 +62,9 @@ class Route:
         channels, positions = np.divmod(neurons, np.prod(space))
         distinct, of_rows = np.unique(positions, return_inverse=True)
         sites = Sites(np.column_stack(np.unravel_index(distinct, space)), of_rows)
-        rows = np.zeros((len(neurons), *(1,) * len(space), self._shape[1]), signs.dtype)
-        rows[np.arange(len(neurons)), ..., channels] = signs.reshape(-1, *(1,) * len(space))
+        rows = np.zeros((len(neurons), self._shape[1]), signs.dtype)
+        rows[np.arange(len(neurons)), channels] = signs
+        rows = rows.reshape(*rows.shape, *(1,) * len(space))
         pending: dict[Tensor, Array] = {}
         for stage in self._stages:
             if stage is not self._stages[0]:
@@ -81,7 +82,9 @@ def find_route(circuit: Circuit, k: int) -> Route | None:
     """None where rows from layer k are best dense from the start."""
     link = circuit.layers[k].link
     nodes = link.graph.nodes if isinstance(link, OperatorLink) else []
-    shapes = [n.shape for n in nodes if isinstance(n.op, Conv) and n.shape[0] == 1 and n.size == len(link.bias)]
+    shapes = [
+        n.shape for n in nodes if isinstance(n.op, Conv) and n.shape[0] == 1 and n.size == len(link.bias)
+    ]
     if not shapes:
         return None
     origin = np.zeros(len(shapes[-1]) - 2, int)
@@ -102,7 +105,7 @@ def _cross(circuit: Circuit, j: int, before: dict[int, Frame]) -> tuple[Stage, d
     layer, link, entry = circuit.layers[j], circuit.layers[j].link, before[j]
     if not isinstance(link, OperatorLink) or layer.products or layer.mirrors:
         raise NotLocal
-    entry.check_fill()
+    entry.check_fill(FULLEST_WINDOW)
     sources: dict[Node, Tensor] = dict(zip(link.graph.inputs, link.sources, strict=True))
     frames: dict[Tensor, Frame] = {i: frame for i, frame in before.items() if i != j}
     # Lines are gathered as zeros where there is no neuron, which masks the rows.

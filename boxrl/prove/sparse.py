@@ -93,5 +93,8 @@ def choose_sparse_lines(rows: Any, table: Array, owners: Array, bias: Array) -> 
     lines, positive = table.reshape(4, -1).take(places, axis=1), rows.data > 0
     on_neurons = rows.data * (lines[SLOPE] + lines[SLOPE_CHANGE] * positive)
     offsets = lines[OFFSET] + lines[OFFSET_CHANGE] * positive
-    gains = (np.bincount(numbers, part, len(owners)) for part in (rows.data * offsets, on_neurons * bias[rows.indices]))
+    gains = (
+        np.bincount(numbers, part, len(owners))
+        for part in (rows.data * offsets, on_neurons * bias[rows.indices])
+    )
     return csr_array((on_neurons, rows.indices, rows.indptr), rows.shape), next(gains) + next(gains)
