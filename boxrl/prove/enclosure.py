@@ -167,7 +167,7 @@ class Enclosure:
         return (order[start : start + size] for start in range(0, len(order), size))
 
     def neuron_bounds(self, k: int, owners: Array, neurons: Array, signs: Array) -> Array:
-        """The `minimum` of `neuron_planes`. Rows from a convolution stay windows of the maps, where that pays."""
+        """The `minimum` of `neuron_planes`, found on windows of the feature maps where that pays."""
         route = self._route(k)
         if route is None:
             return self.minimum(self.neuron_planes(k, owners, neurons, signs), owners)

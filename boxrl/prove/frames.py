@@ -60,7 +60,7 @@ class Frame:
 
     @cached_property
     def _windows(self) -> Array:
-        """(*space, channels, *window): every window, from those wholly before the map to those wholly after it."""
+        """(*space, channels, *window): every window, from wholly before the map to wholly after it."""
         bordered = padded(self.places, self.window * 2, -1)
         return np.asarray(sliding_window_view(bordered, (len(bordered), *self.window))[0])
 
@@ -161,7 +161,7 @@ def _trimmed(operand: Node, frame: Frame, places: Array) -> Pulled:
 
 
 def _corner(places: Array, shape: Shape) -> Array:
-    """Where `places` begins in a tensor (1, channels, *space), of which it must be a box with all channels."""
+    """Where `places` begins in a tensor (1, channels, *space), which it may only crop or pad."""
     if places.ndim != len(shape) - 1 or len(places) != shape[1]:
         raise NotLocal
     cell = np.unravel_index(places.argmax(), places.shape)

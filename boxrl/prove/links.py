@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from boxrl.arrays import Array
+from boxrl.arrays import Array, DType
 from boxrl.network.graph import Graph, Node
 from boxrl.network.ops.kinds import Affine
-from boxrl.prove.rounding import DOUBLE, Arithmetic, ModelRounding
+from boxrl.prove.rounding import DOUBLE, SHORT_DOT, Arithmetic, ModelRounding
 
 # For estimates of work, in microseconds.
 MULTIPLY_COST = 4e-5
 ELEMENT_COST = 4e-4
+# A sum over a matrix's neurons is split into blocks where that makes it this many times shorter.
+FEWEST_BLOCKS = 8
 
 
 def dense(rows: Any) -> Array:
@@ -147,10 +149,10 @@ class OperatorLink(Link):
         basis = np.eye(sum(sizes) + 1)
         parts = np.split(basis[:, :-1], starts, axis=1)
         matrix = self.push(parts)[:-1]
-        merging = self.roundings if self.arithmetic.work == DOUBLE else 2
-        noise, peak = self._noise(parts, basis[:, -1], merging + max(matrix.shape), None)
-        gains = np.column_stack([noise, peak]) * (1 + self.arithmetic.own_error(len(basis)))
         work = self.arithmetic.work
+        merging = self.roundings if work == DOUBLE else 2
+        noise, peak = self._noise(parts, basis[:, -1], merging + _longest_sum(*matrix.shape, work), None)
+        gains = np.column_stack([noise, peak]) * (1 + self.arithmetic.own_error(len(basis)))
         matrices, gain_parts = (np.split(m.astype(work), starts) for m in (matrix, gains[:-1]))
         return MatrixLink(
             self.sources,
@@ -178,7 +180,9 @@ class MatrixLink(Link):
         ceiling: float,
         arithmetic: Arithmetic,
     ) -> None:
-        self.own_error = arithmetic.own_error(max(len(bias), sum(map(len, matrices))))
+        shape = sum(map(len, matrices)), len(bias)
+        self.own_error = arithmetic.own_error(_longest_sum(*shape, arithmetic.work))
+        self._block = _block(*shape, arithmetic.work)
         self.sources, self.bias, self.ceiling = sources, bias, ceiling
         self.matrices = list(matrices)  # (source, neurons)
         self._transposed = [np.ascontiguousarray(matrix.T) for matrix in matrices]
@@ -197,6 +201,10 @@ class MatrixLink(Link):
         return _sum_of_products(radii, self._absolutes)
 
     def pull(self, coefficients: Array) -> list[Array]:
+        if self._block:
+            return [
+                _product_by_blocks(dense(coefficients), matrix, self._block) for matrix in self._transposed
+            ]
         return [coefficients @ matrix for matrix in self._transposed]
 
     def pull_neurons(self, neurons: Array, signs: Array) -> list[Array]:
@@ -208,6 +216,28 @@ class MatrixLink(Link):
         else:
             both = _sum_of_products(magnitudes, self._gains) + self._floor
         return both[:, :-1], both[:, -1]
+
+
+def _block(inputs: int, neurons: int, work: DType) -> int | None:
+    """How many neurons a backward sum takes at a time, if a few inputs feed very many."""
+    block = max(inputs, SHORT_DOT)
+    return block if work != DOUBLE and neurons >= FEWEST_BLOCKS * block else None
+
+
+def _longest_sum(inputs: int, neurons: int, work: DType) -> int:
+    """The roundings of a product with a matrix, either way. The blocks' total and its cast are one each."""
+    block = _block(inputs, neurons, work)
+    return block + 2 if block else max(inputs, neurons)
+
+
+def _product_by_blocks(rows: Array, matrix: Array, block: int) -> Array:
+    """`rows @ matrix`, with the blocks' products added up in float64."""
+    count = len(matrix) // block
+    whole = count * block
+    blocks = rows[:, :whole].reshape(len(rows), count, block).swapaxes(0, 1)
+    total = (blocks @ matrix[:whole].reshape(count, block, matrix.shape[1])).sum(axis=0, dtype=DOUBLE)
+    total += rows[:, whole:] @ matrix[whole:]
+    return np.asarray(total.astype(np.result_type(rows, matrix)))
 
 
 def _sum_of_products(values: Sequence[Array], matrices: Sequence[Array]) -> Array:

@@ -1,4 +1,4 @@
-"""Backward substitution from a convolution's neurons, on windows of the maps for as long as that is cheaper."""
+"""Backward substitution from a convolution's neurons, on windows of the maps while that is cheaper."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias

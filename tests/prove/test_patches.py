@@ -16,7 +16,7 @@ from tests.models import build, node
 
 
 class Net:
-    """A random network on maps, grown block by block. A tensor is its name and its shape without the batch."""
+    """A random network, grown block by block. A tensor is its name and its shape without the batch."""
 
     def __init__(self, seed, shape):
         self.rng, self.shape = np.random.default_rng(seed), shape
