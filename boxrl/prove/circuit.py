@@ -8,6 +8,7 @@ import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.prove.links import ELEMENT_COST, Link, dense
+from boxrl.prove.mirrors import Mirrors
 from boxrl.prove.parts import Part, Products
 from boxrl.prove.rounding import Arithmetic
 
@@ -20,6 +21,9 @@ class Layer:
 
     def __init__(self, link: Link, parts: Sequence[Part]) -> None:
         self.link = link
+        self.mirrors: Mirrors | None = None
+        # Whether the neurons are copies or differences of far fewer results, so that intervals serve them.
+        self.repeats = False
         ends = list(accumulate(part.size for part in parts))
         self.parts = [(part, slice(end - part.size, end)) for part, end in zip(parts, ends, strict=True)]
         self.size = ends[-1]
@@ -28,6 +32,8 @@ class Layer:
 
     def spread(self, coefficients: Array) -> Array:
         """Coefficients on the results, as coefficients on each neuron's line."""
+        if self.mirrors:
+            coefficients = self.mirrors.spread(coefficients)
         if not self.products:
             return coefficients
         coefficients = dense(coefficients)
@@ -35,6 +41,8 @@ class Layer:
 
     def gather(self, lines: Array) -> Array:
         """The results, from the value of each neuron's line. It is the transpose of `spread`."""
+        if self.mirrors:
+            lines = self.mirrors.gather(lines)
         if not self.products:
             return lines
         results = lines[:, : self.width].copy()
@@ -46,7 +54,10 @@ class Layer:
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=-1)
 
     def bent(self, lower: Array, upper: Array) -> Array:
-        return self._joined(lambda part, span: part.bent(lower[:, span], upper[:, span]))
+        bent = self._joined(lambda part, span: part.bent(lower[:, span], upper[:, span]))
+        if self.mirrors:
+            bent[:, self.mirrors.seconds] = False
+        return bent
 
     def cut(self, lower: Array, upper: Array) -> Array:
         return self._joined(lambda part, span: part.cut(lower[:, span], upper[:, span]))
@@ -58,15 +69,22 @@ class Layer:
         return low, high
 
     def relax(self, lower: Array, upper: Array, noise: Array) -> Array:
+        """The lines. Mirrored neurons' bounds are narrowed too, in place."""
         table = np.empty((4, *lower.shape), lower.dtype)
         for part, span in self.parts:
             part.relax(lower[:, span], upper[:, span], noise[:, span], table[:, :, span])
+        if self.mirrors:
+            self.mirrors.straighten(lower, upper, noise, table)
         return table
 
     @cached_property
     def free_slopes(self) -> Array:
         """(2, neurons): the least and the greatest slope that a lower line may be tuned to."""
-        slopes = self._joined(lambda part, _: np.repeat(np.array([part.free_slopes or (0, 0)]).T, part.size, 1))
+        slopes = self._joined(
+            lambda part, _: np.repeat(np.array([part.free_slopes or (0, 0)]).T, part.size, 1)
+        )
+        if self.mirrors:
+            slopes[:, self.mirrors.seconds] = 0
         return slopes.astype(self.link.bias.dtype)
 
 

@@ -49,9 +49,11 @@ class Part(ABC):
     def _is_wide(self, lower: Array, upper: Array) -> Array:
         """A smooth function leaves its tangent by the square of the width, which rounding may outweigh."""
         finest = max(unit(self.arithmetic.work), self.arithmetic.model_unit(self.dtype))
-        return np.asarray(upper - lower > finest**0.5 * np.maximum(-lower, upper) + finest**3)
+        return np.asarray(upper - lower >= finest**0.5 * np.maximum(-lower, upper) + finest**3)
 
-    def _entries(self, lines: tuple[Array, Array, Array, Array], noise: Array, error: "Array | float") -> Array:
+    def _entries(
+        self, lines: tuple[Array, Array, Array, Array], noise: Array, error: "Array | float"
+    ) -> Array:
         lower_slope, lower_offset, upper_slope, upper_offset = lines
         steepest = np.maximum(np.abs(lower_slope), np.abs(upper_slope))
         if self.free_slopes:
@@ -87,7 +89,9 @@ class Curved(Part):
     def bent(self, lower: Array, upper: Array) -> Array:
         if self.corners is None:
             return self._is_wide(lower, upper)
-        return np.asarray(((lower[..., None] < self.corners) & (upper[..., None] > self.corners)).any(axis=-1))
+        return np.asarray(
+            ((lower[..., None] < self.corners) & (upper[..., None] > self.corners)).any(axis=-1)
+        )
 
     def _error(self, lower: Array, upper: Array) -> "Array | float":
         covered = self.arithmetic.covers_model and self.dtype.kind == "f"
@@ -151,7 +155,10 @@ class Products(Part):
     def relax(self, lower: Array, upper: Array, noise: Array, table: Array) -> None:
         """The tangent plane at the centre, moved by the most that the product can leave it."""
         centre = 0.5 * lower.astype(DOUBLE) + 0.5 * upper
-        (a, b), (a_radius, b_radius) = np.hsplit(centre, 2), np.hsplit(np.maximum(upper - centre, centre - lower), 2)
+        (a, b), (a_radius, b_radius) = (
+            np.hsplit(centre, 2),
+            np.hsplit(np.maximum(upper - centre, centre - lower), 2),
+        )
         gap = a_radius * b_radius + self._error((np.abs(a) + a_radius) * (np.abs(b) + b_radius))
         slopes = np.hstack([b, a])
         low, high = (np.hstack([(side * gap - a * b) / 2] * 2) for side in (-1, 1))
@@ -160,7 +167,11 @@ class Products(Part):
 
 def curved_part(curve: Curve, size: int, dtype: DType, arithmetic: Arithmetic) -> Curved:
     part = Curved(curve, size, dtype, arithmetic)
-    return Rectified(curve, size, dtype, arithmetic) if part.free_slopes == (0.0, 1.0) and _is_exact(part) else part
+    return (
+        Rectified(curve, size, dtype, arithmetic)
+        if part.free_slopes == (0.0, 1.0) and _is_exact(part)
+        else part
+    )
 
 
 def _is_exact(part: Curved) -> bool:
