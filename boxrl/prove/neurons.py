@@ -30,11 +30,14 @@ def first_subproblems(root: Enclosure, box: int, open_cases: Array, rows: int) -
         "case": open_cases,
         "share": np.ones(count),
         "pressure": np.zeros(count),
+        "needs program": np.zeros(count, bool),
         "age": np.zeros(count),  # rounds since its neurons were last bounded
         "weights": np.full((count, rows), 1 / rows, root.centre.dtype),
     }
     for k in root.circuit.layers:
-        batch["lower", k], batch["upper", k] = (np.repeat(ends[k], count, axis=0) for ends in (root.lower, root.upper))
+        batch["lower", k], batch["upper", k] = (
+            np.repeat(ends[k], count, axis=0) for ends in (root.lower, root.upper)
+        )
         batch["side", k] = np.zeros(batch["lower", k].shape, np.int8)
     return batch
 
@@ -46,7 +49,9 @@ def split_neurons(root: Enclosure, cases: Cases, batch: Batch, deadline: Deadlin
     tuner = Tuner(enclosure, owners, root.circuit.last, deadline, settings, sides)
     tuner.press(batch["pressure"], {k: root.upper[k] - root.lower[k] for k in sides})
     goal = Goal(cases, batch["box"], enclosure)
-    bounds, planes = tuner.refute(goal, cases.members[batch["case"]], batch["weights"], PACE if settings else FIRST_PACE)
+    bounds, planes = tuner.refute(
+        goal, cases.members[batch["case"]], batch["weights"], PACE if settings else FIRST_PACE
+    )
     is_open, ages = ~(bounds > 0), batch["age"] + 1
     if is_open.any():
         tuner.follow(planes)
@@ -64,17 +69,31 @@ def split_neurons(root: Enclosure, cases: Cases, batch: Batch, deadline: Deadlin
     stuck = ~(slack > 0.05 * noise * is_pressed)
     is_stalled = ~is_pressed & (slack < -STALLED * parents["bound"]) & np.isfinite(parents["bound"])
     parents["pressure"][is_stalled] = -PRESSURE * parents["bound"][is_stalled]
-    children = _halves(root, select(parents, ~stuck), scores[~stuck].argmax(axis=1))
     worst = left[bounds[left].argsort()[:4]]
     points = root.worst_points(Planes(planes.slopes[worst], planes.constants[worst]), worst)
-    return Round(children, select(parents, stuck), enclosure.work, points)
+    is_left = np.ones(len(left), bool)
+    if stuck.any() or parents["needs program"].any():
+        from boxrl.prove.milp.leaves import solve_leaves
+
+        for row, leaf in solve_leaves(root, cases, parents, stuck, scores > 0, deadline).items():
+            enclosure.work += leaf.work
+            is_left[row] = not leaf.is_refuted
+            if leaf.point is not None:
+                points = np.vstack([leaf.point, points[:3]])
+            if stuck[row] and leaf.errors is not None:
+                scores[row], stuck[row] = leaf.errors, False
+    going = is_left & ~stuck
+    children = _halves(root, select(parents, going), scores[going].argmax(axis=1))
+    return Round(children, select(parents, is_left & stuck), enclosure.work, points)
 
 
 def _worth_refreshing(enclosure: Enclosure, rows: Array, urgency: Array) -> Array:
     """All of `rows` where that is cheap, else the most urgent few: their subtrees inherit the gain."""
     circuit, first = enclosure.circuit, rows[:1]
     each = sum(
-        2 * layer.bent(enclosure.lower[k][first], enclosure.upper[k][first]).sum() * (circuit.cost[k] + 3 * circuit.cost[0])
+        2
+        * layer.bent(enclosure.lower[k][first], enclosure.upper[k][first]).sum()
+        * (circuit.cost[k] + 3 * circuit.cost[0])
         for k, layer in circuit.layers.items()
     )
     if each * len(rows) <= CHEAP_REFRESH * enclosure.work:
@@ -95,14 +114,19 @@ def _refresh(root: Enclosure, enclosure: Enclosure, rows: Array, cuts: Planes, d
     half_spaces = HalfSpaces(inner, Planes(cuts.slopes[rows], cuts.constants[rows]))
     for k, layer in layers.items():
         lower, upper = inner.lower[k], inner.upper[k]
-        columns = both_sides(*np.nonzero(layer.bent(lower, upper)), root.centre)
+        bent = np.nonzero(layer.bent(lower, upper))
+        columns = both_sides(bent[0], bent[1], root.centre)
         for chunk in inner.chunks(k, len(columns[0])):
             deadline.check()
             owners, neurons, signs = (column[chunk] for column in columns)
             planes = inner.neuron_planes(k, owners, neurons, signs)
             inner.narrow(k, owners, neurons, signs, half_spaces.minimum(planes, owners))
         inner.tables[k] = layer.relax(lower, upper, inner.noise[k])
-        enclosure.lower[k][rows], enclosure.upper[k][rows], enclosure.tables[k][:, rows] = lower, upper, inner.tables[k]
+        enclosure.lower[k][rows], enclosure.upper[k][rows], enclosure.tables[k][:, rows] = (
+            lower,
+            upper,
+            inner.tables[k],
+        )
         is_open &= ~(lower > upper).any(axis=1)
     enclosure.work += inner.work
     return is_open

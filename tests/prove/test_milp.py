@@ -8,6 +8,8 @@ from boxrl.deadline import Deadline
 from boxrl.network.model import load_model
 from boxrl.problem import Problem
 from boxrl.prove.build import build_circuit
+from boxrl.prove.goal import Goal
+from boxrl.prove.milp import leaves
 from boxrl.prove.milp.propagation import propagation_campaign
 from boxrl.prove.root import by_intervals
 from boxrl.prove.rounding import SINGLE
@@ -17,11 +19,15 @@ from tests.front.support import vnnlib
 from tests.models import layered, mlp
 
 
-def campaign_for(model, conditions):
+def rooted(model, conditions):
     text = vnnlib(*conditions, box=[(0, 1)] * model.input_count, outputs=model.output_count)
     (cases,) = Problem(model, read_property(text, "p")).cases()
     circuit = build_circuit(model.graph, cases, SINGLE, covers_model=True)
-    root = by_intervals(circuit, {0: cases.lower}, {0: cases.upper})
+    return cases, by_intervals(circuit, {0: cases.lower}, {0: cases.upper})
+
+
+def campaign_for(model, conditions):
+    cases, root = rooted(model, conditions)
     return propagation_campaign(root, cases, Deadline(), 0, np.arange(len(cases.members)))
 
 
@@ -72,3 +78,64 @@ def test_the_box_of_a_planted_point_is_never_pruned(seed):
 def test_an_ordinary_margin_gets_no_campaign():
     with np.errstate(all="ignore"):
         assert campaign_for(load_model(mlp([10, 40, 2])), ["(<= Y_0 Y_1)"]) is None
+
+
+def solved(cases, root, lower, upper):
+    goal = Goal(cases, np.zeros(1, int), root.within(lower, upper))
+    return leaves.solve_leaf(
+        goal, np.arange(len(cases.rows)), np.ones(root.circuit.neurons, bool), Deadline()
+    )
+
+
+def neuron_bounds(root):
+    return ({k: ends[k].copy() for k in root.circuit.layers} for ends in (root.lower, root.upper))
+
+
+def test_a_program_closes_splits_that_contradict_each_other():
+    """No point has x0 >= x1 + 0.01, x1 >= x2 and x2 >= x0, though the row holds everywhere."""
+    first = np.eye(3) - np.roll(np.eye(3), 1, axis=0), [-0.01, 0, 0]
+    with np.errstate(all="ignore"):
+        cases, root = rooted(load_model(layered([first, (np.ones((3, 1)), [0])])), ["(<= Y_0 100)"])
+        lower, upper = neuron_bounds(root)
+        lower[1][0, :2] = 0
+        assert not solved(cases, root, lower, upper).is_refuted
+        lower[1][0, 2] = 0
+        assert solved(cases, root, lower, upper).is_refuted
+
+
+def test_a_program_mixes_rows_and_offers_a_point_where_they_can_be_met():
+    model = load_model(layered([(np.eye(2), [-0.5, -0.5]), ([[1, -1], [-2, 3]], [0, 0])]))
+    with np.errstate(all="ignore"):
+        for limit, is_refuted in ((0.3, False), (-0.3, True)):
+            cases, root = rooted(model, ["(<= Y_0 -0.1)", f"(<= Y_1 {limit})"])
+            lower, upper = neuron_bounds(root)
+            lower[1][:] = 0
+            leaf = solved(cases, root, lower, upper)
+            assert leaf.is_refuted == is_refuted
+            assert is_refuted or (model.replay(leaf.point) <= [-0.1, limit]).all()
+
+
+@pytest.mark.parametrize("activation", ["Relu", "LeakyRelu", "Tanh"])
+@pytest.mark.parametrize("is_honest", [True, False])
+def test_a_program_never_closes_the_subproblem_of_a_planted_point(activation, is_honest, monkeypatch):
+    rng, solve = np.random.default_rng(0), leaves._least_violation
+
+    def scrambled(forms, deadline):
+        values, multipliers, work = solve(forms, deadline)
+        return values, multipliers + 10.0 ** rng.uniform(-6, 2, len(multipliers)), work
+
+    monkeypatch.setattr(leaves, "_least_violation", solve if is_honest else scrambled)
+    for seed in range(15):
+        model = load_model(mlp([3, 6, 6, 2], activation, seed))
+        point = np.where(rng.random(3) < 0.3, rng.random(3), rng.integers(0, 2, 3)).astype(np.float32)
+        y = [f"{Decimal(value):f}" for value in model.replay(point)]
+        with np.errstate(all="ignore"):
+            cases, root = rooted(model, [f"(<= Y_0 {y[0]})", f"(>= Y_1 {y[1]})"])
+            lower, upper = neuron_bounds(root)
+            for k in (1, 2):
+                z = model.with_outputs([f"z{k - 1}"]).replay(point)
+                np.copyto(lower[k], z, "unsafe", rng.random(6) < 0.5)
+                np.copyto(upper[k], z, "unsafe", rng.random(6) < 0.3)
+            leaf = solved(cases, root, lower, upper)
+        assert not leaf.is_refuted
+        assert leaf.point is not None
