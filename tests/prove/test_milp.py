@@ -87,6 +87,12 @@ def solved(cases, root, lower, upper):
     )
 
 
+def in_opposite_pairs(rng):
+    halves = [(rng.normal(size=(size, 3)), rng.normal(size=3)) for size in (3, 6)]
+    hidden = [(np.hstack([weight, -weight]), np.r_[bias, -bias]) for weight, bias in halves]
+    return layered([*hidden, (rng.normal(size=(6, 2)), [0, 0])])
+
+
 def neuron_bounds(root):
     return ({k: ends[k].copy() for k in root.circuit.layers} for ends in (root.lower, root.upper))
 
@@ -115,7 +121,7 @@ def test_a_program_mixes_rows_and_offers_a_point_where_they_can_be_met():
             assert is_refuted or (model.replay(leaf.point) <= [-0.1, limit]).all()
 
 
-@pytest.mark.parametrize("activation", ["Relu", "LeakyRelu", "Tanh"])
+@pytest.mark.parametrize("activation", ["Relu", "LeakyRelu", "Tanh", "opposite"])
 @pytest.mark.parametrize("is_honest", [True, False])
 def test_a_program_never_closes_the_subproblem_of_a_planted_point(activation, is_honest, monkeypatch):
     rng, solve = np.random.default_rng(0), leaves._least_violation
@@ -126,7 +132,9 @@ def test_a_program_never_closes_the_subproblem_of_a_planted_point(activation, is
 
     monkeypatch.setattr(leaves, "_least_violation", solve if is_honest else scrambled)
     for seed in range(15):
-        model = load_model(mlp([3, 6, 6, 2], activation, seed))
+        model = load_model(
+            in_opposite_pairs(rng) if activation == "opposite" else mlp([3, 6, 6, 2], activation, seed)
+        )
         point = np.where(rng.random(3) < 0.3, rng.random(3), rng.integers(0, 2, 3)).astype(np.float32)
         y = [f"{Decimal(value):f}" for value in model.replay(point)]
         with np.errstate(all="ignore"):

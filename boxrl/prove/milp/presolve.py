@@ -10,6 +10,7 @@ from boxrl.arrays import Array
 from boxrl.prove.clipping import clip
 from boxrl.prove.enclosure import Enclosure, Planes, choose_lines
 from boxrl.prove.goal import Goal
+from boxrl.prove.links import dense
 from boxrl.prove.parts import Rectified
 from boxrl.prove.rounding import DOUBLE, down
 
@@ -21,16 +22,11 @@ def squeezed_neurons(goal: Goal, rows: Array) -> dict[int, tuple[Array, Array]]:
     """By layer: ReLUs of the goal's one box, and the most that each can be where all `rows` are met."""
     root = goal.enclosure
     circuit, last = root.circuit, root.circuit.last
-    coefficients: dict[int, Array] = {}
-
-    def stop_at_results(k: int, on_lines: Array) -> tuple[Array, Array]:
-        if k == last:
-            return choose_lines(on_lines, root.tables[k], owners, circuit.layers[k].link.bias)
-        coefficients[k] = on_lines[:, : circuit.layers[k].width]
-        return np.zeros_like(on_lines), np.zeros(len(rows))
-
-    owners = np.zeros_like(rows)
-    planes = root.substitute({last: goal.rows[rows]}, -goal.limits[0, rows], owners, stop_at_results)
+    link, owners = circuit.layers[last].link, np.zeros_like(rows)
+    on_terms, constants = choose_lines(goal.rows[rows], root.tables[last], owners, link.bias)
+    coefficients = dict(zip(link.sources, map(dense, link.pull(on_terms)), strict=True))
+    on_inputs = coefficients.pop(0, np.zeros((len(rows), len(circuit.free)), on_terms.dtype))
+    planes = root.substitute({0: on_inputs}, constants - goal.limits[0, rows], owners)
     images = [circuit.layers[k].image(root.lower[k], root.upper[k]) for k in coefficients]
     lower = np.hstack([*(down(low, low.dtype) for low, _ in images), root.lower[0]])
     upper = np.hstack([*(-down(-high, high.dtype) for _, high in images), root.upper[0]])
