@@ -64,7 +64,7 @@ class HalfSpaces:
             dot(np.abs(planes.slopes), for_rows(enclosure.magnitudes[0], owners))
             + weights * self._sizes[owners]
         )
-        rounding = 4 * unit(swings.dtype) * sizes + 4 * unit(DOUBLE) * (
+        rounding = 4 * unit(swings.dtype) * sizes + 8 * unit(DOUBLE) * (
             np.abs(cut) + np.abs(planes.constants)
         )
         mixture = Planes(slopes, planes.constants + cut - rounding - enclosure.dust[owners])

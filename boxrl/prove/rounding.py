@@ -14,6 +14,7 @@ import numpy as np
 from boxrl.arrays import Array, DType
 from boxrl.network.graph import Graph, Node
 from boxrl.network.ops.kinds import Affine
+from boxrl.prove.folds import find_folds
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 # Longer dot products are summed in float64, where their length hardly counts.
@@ -111,6 +112,7 @@ class ModelRounding:
 
     def __init__(self, graph: Graph, absolutes: dict[Node, Affine], arithmetic: Arithmetic) -> None:
         self._graph, self._absolutes, self._arithmetic = graph, absolutes, arithmetic
+        self._folds = find_folds(absolutes if arithmetic.covers_model else {})
 
     def bound(
         self, magnitudes: Sequence[Array], offset_weight: Array, sizes: Array | None
@@ -125,7 +127,9 @@ class ModelRounding:
             error = np.fmin(error, self._by_partial_sums(drifts, sizes))
         growth = math.exp(min(max(drift.depth for drift in drifts.values()), 700.0))
         error = error + offset_weight[:, None] * self._underflow.astype(error.dtype)
-        return magnitude, error * growth, peak * growth
+        if self._folds.terms:
+            error = error + peak[:, None] * self._folded_underflow.astype(error.dtype)
+        return magnitude, error * growth, peak * (growth * self._folds.stretch)
 
     def _drifts(
         self, magnitudes: Sequence[Array], offset_weight: Array, *, count_zeros: bool
@@ -200,15 +204,26 @@ class ModelRounding:
 
     @cached_property
     def _underflow(self) -> Array:
-        """What every operation's underflow comes to at the output."""
-        lost = {node: np.zeros((1, node.size)) for node in self._graph.inputs}
+        """What underflow comes to at the output: the model's or ours in each operation, and ours in each source."""
+        ours = underflow(self._arithmetic.work)
+        lost = dict.fromkeys(self._graph.inputs, ours)
         for node, absolute in self._absolutes.items():
             # A power of two rounds nothing, except below the normal numbers.
-            own = (absolute.roundings(node) + (absolute is not node.op)) * self._arithmetic.model_underflow(
-                node.dtype
-            )
-            lost[node] = absolute.linear(*(lost[n] for n in node.inputs)) + own
-        return lost[self._graph.outputs[0]]
+            count = absolute.roundings(node) + (absolute is not node.op)
+            lost[node] = count * max(ours, self._arithmetic.model_underflow(node.dtype))
+        return self._at_output(lost)
+
+    @cached_property
+    def _folded_underflow(self) -> Array:
+        """The same for weights that underflow as a scale is folded into them, relative to the peak."""
+        rate = self._arithmetic.model_underflow
+        return self._at_output({node: terms * rate(node.dtype) for node, terms in self._folds.terms.items()})
+
+    def _at_output(self, errors: dict[Node, float]) -> Array:
+        carried = {node: np.full((1, node.size), errors.get(node, 0.0)) for node in self._graph.inputs}
+        for node, absolute in self._absolutes.items():
+            carried[node] = absolute.linear(*(carried[n] for n in node.inputs)) + errors.get(node, 0.0)
+        return carried[self._graph.outputs[0]]
 
 
 def _largest(magnitude: Array) -> Array:

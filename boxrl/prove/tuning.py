@@ -87,7 +87,10 @@ class Tuner:
         for k in self._lines:
             least, most = layers[k].free_slopes
             free = (enclosure.lower[k] < 0) & (enclosure.upper[k] > 0) & (most > least)
-            if k in self._sides or free.any():
+            if k in self._sides:
+                # A multiplier has no upper limit, so it must never be read as a slope.
+                self._free[k] = (for_rows(free, owners) & (self._sides[k] == 0)).astype(least.dtype)
+            elif free.any():
                 self._free[k] = for_rows(free, owners).astype(least.dtype)
         # One buffer, so that a step of the optimiser is a few calls however many layers there are.
         self._ends = list(accumulate((len(owners) * layers[k].size for k in self._free), initial=0))

@@ -15,11 +15,11 @@ from tests.models import build, layered, mlp, node
 from tests.prove.planting import is_proved, pose, run_provers
 
 
-def enclosure_at(model, x, work):
+def enclosure_at(model, x, work, *, up_to=None, covers_model=True):
     conditions = [f"(>= Y_{i} 0)" for i in range(model.output_count)]
-    cases = next(pose(model, x, x, conditions).cases())
-    circuit = build_circuit(model.graph, cases, work, covers_model=True)
+    cases = next(pose(model, x, x if up_to is None else up_to, conditions).cases())
     with np.errstate(all="ignore"):
+        circuit = build_circuit(model.graph, cases, work, covers_model=covers_model)
         enclosure = by_intervals(
             circuit, *({0: ends[:, circuit.free]} for ends in (cases.lower, cases.upper))
         )
@@ -46,6 +46,49 @@ def test_the_worst_order_is_enclosed_and_the_allowance_is_near_it(work):
     lower, upper = enclosure_at(load_model(layered([(weight[:, None], [-1.0])])), np.ones(1000), work)
     assert lower[0] <= 0
     assert 999 * 2.0**-24 <= upper[0] < (3 if work == DOUBLE else 12) * 999 * 2.0**-24
+
+
+def chain(shape, steps, dtype=np.float32):
+    """A model that applies (operator, constant or None) pairs in turn."""
+    names = ["x", *(f"t{i}" for i in range(1, len(steps))), "y"]
+    weights = {f"c{i}": np.asarray(c, dtype) for i, (_, c) in enumerate(steps) if c is not None}
+    nodes = [
+        node(kind, [names[i], *[f"c{i}"] * (c is not None)], [names[i + 1]])
+        for i, (kind, c) in enumerate(steps)
+    ]
+    return load_model(build(nodes, {"x": shape}, weights=weights, dtype=dtype))
+
+
+@pytest.mark.parametrize("work", [SINGLE, DOUBLE])
+@pytest.mark.parametrize(
+    ("steps", "dtype", "x"),
+    [
+        ([("Conv", [[[[3e-4]]]]), ("Mul", 3e-4)], np.float16, 2000),
+        ([("Conv", [[[[1e-3]]]]), ("Mul", 2.0**-14)], np.float16, 2000),
+        ([("Conv", [[[[1e-23]]]]), ("Mul", 1e-23), ("Mul", 1e10)], np.float32, 2.0**120),
+        ([("Conv", [[[[300]]]]), ("Mul", 300), ("Tanh", None)], np.float16, 2.0**-20),
+        ([("Mul", 1e-20), ("MatMul", [[1e10]]), ("Mul", [1e-22]), ("Tanh", None)], np.float32, 2.0**100),
+    ],
+)
+def test_scales_that_onnxruntime_folds_or_moves_may_underflow_or_overflow(steps, dtype, x, work):
+    model = chain((1, 1, 1, 1), steps, dtype)
+    lower, upper = enclosure_at(model, [x], work)
+    assert lower[0] <= model.replay(np.array([x], float))[0] <= upper[0]
+
+
+@pytest.mark.parametrize(
+    ("steps", "box", "highest"),
+    [
+        ([("Mul", 1e37), ("Relu", None)], (1e-47, 2e-46), 1.9e-9),
+        ([("Exp", None), ("Mul", 1e37), ("Relu", None)], (-106, -105), 2.4e-9),
+        ([("Mul", 1e-30), ("Mul", 1e-30), ("Mul", 1e30), ("Mul", 1e30), ("Relu", None)], (1, 2), 1.9),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 2000])
+def test_our_own_underflow_counts_over_the_reals(steps, box, highest, size):
+    lower, upper = (np.full(size, float(end)) for end in box)
+    model = chain((1, size), [*steps, ("MatMul", np.eye(size, 1))])
+    assert enclosure_at(model, lower, SINGLE, up_to=upper, covers_model=False)[1][0] >= highest
 
 
 def test_absorption_is_not_proved_away():
