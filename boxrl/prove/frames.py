@@ -187,9 +187,9 @@ def _convolved(node: Node, op: Conv, frame: Frame) -> Pulled:
             rows = rows * (frame.elements(sites) >= 0)[sites.of_rows].reshape(rows.shape)
         return adjoint.linear(rows[:, None])[:, 0]
 
-    return Pulled(
-        operand, grown, change, ELEMENT_COST * grown.size + MULTIPLY_COST * frame.size * op.weight[0].size
-    )
+    # The adjoint may run as a plain convolution, which computes whole sums at the window's edges too.
+    products = op.weight.size * math.prod(window) / math.prod(op.strides)
+    return Pulled(operand, grown, change, ELEMENT_COST * grown.size + MULTIPLY_COST * products)
 
 
 def join(first: Frame, second: Frame) -> tuple[Frame, Callable[[Array, Array], Array]]:

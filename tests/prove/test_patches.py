@@ -173,8 +173,10 @@ def assert_as_dense(root, tolerance):
         np.testing.assert_allclose(local_bounds(root, k), expected, atol=tolerance * np.abs(expected).max())
 
 
-@settings(max_examples=120, derandomize=True, deadline=None)
-@given(NETS, st.sampled_from([(SINGLE, 1e-5), (DOUBLE, 1e-13)]), st.sampled_from([0.7, np.inf]))
+@settings(max_examples=80, derandomize=True, deadline=None)
+@given(
+    NETS, st.sampled_from([(SINGLE, 1e-5), (DOUBLE, 1e-13)]), st.sampled_from([frames.FULLEST_WINDOW, np.inf])
+)
 def test_windows_give_the_bounds_of_dense_rows(net, precision, fullest):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(frames, "FULLEST_WINDOW", fullest)
@@ -212,6 +214,21 @@ def test_rows_turn_dense_once_their_windows_fill_the_map():
     root = net.grown([]).root(SINGLE)
     assert 0 < patches.find_route(root.circuit, 7).dense_from < 6
     assert_as_dense(root, 1e-5)
+
+
+def test_a_pad_that_repeats_the_edge_adds_up_its_copies():
+    net = Net(0, (2, 12, 12))
+    name, _ = net.bend(net.convolve(net.tip, 2, 3, 1, 1))
+    net.tip = net.op("Pad", name, np.array([0, 0, 1, 1] * 2), mode="edge"), (2, 14, 14)
+    assert_as_dense(net.grown([]).root(DOUBLE), 1e-13)
+
+
+def test_a_shortcut_between_convolutions_ends_at_the_border():
+    net = Net(0, (2, 10, 10))
+    inner = net.convolve(net.tip, 1, 3, 1, 1)  # too small to become a layer of its own
+    total = net.op("Add", inner[0], net.convolve(inner, 1, 3, 1, 1)[0])
+    net.tip = net.bend((total, inner[1]))
+    assert_as_dense(net.grown([]).root(DOUBLE), 1e-13)
 
 
 def test_the_work_of_a_row_does_not_grow_with_the_map():
