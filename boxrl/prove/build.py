@@ -8,18 +8,22 @@ import numpy as np
 from boxrl.arrays import Array, DType
 from boxrl.errors import Unsupported
 from boxrl.network.graph import Graph, Node, ancestors, placeholder
-from boxrl.network.ops.affine import Dense, Fill
+from boxrl.network.ops.affine import Add, Dense, Fill
 from boxrl.network.ops.kinds import Affine, Composite, Curve
-from boxrl.network.ops.layout import Concat, Reshape, Take
+from boxrl.network.ops.layout import Broadcast, Concat, Reshape, Sum, Take
 from boxrl.network.ops.products import Mul
 from boxrl.prove.circuit import Circuit, Layer
 from boxrl.prove.links import MULTIPLY_COST, Link, OperatorLink
-from boxrl.prove.parts import Part, Products, Straight, curved_part
+from boxrl.prove.mirrors import find_mirrors
+from boxrl.prove.parts import Part, Products, Rectified, Straight, curved_part
 from boxrl.prove.rounding import DOUBLE, Arithmetic, unit
 from boxrl.spec.cases import Cases
 
 # A shared affine tensor this large becomes a layer, so that each pass walks its operators once.
-SHARED_SIZE = 256
+SHARED_SIZE = 128
+# An affine tensor that is repeated this often, to this size, becomes a layer: it is bounded once.
+REPEATS = 3
+REPEATED_SIZE = 512
 # Microseconds that merging one link's operators into matrices may take.
 MERGE_BUDGET = 3000
 # With one sparse matrix this large, importing SciPy pays.
@@ -31,10 +35,11 @@ MOST_NEURONS = 30_000_000
 def build_circuit(graph: Graph, cases: Cases, work: DType, *, covers_model: bool) -> Circuit:
     free, free_node, whole = _free_inputs(cases, graph.inputs[0])
     output = graph.rewritten(inputs={graph.inputs[0]: whole})[graph.outputs[0]]
-    terms = _expanded(Graph([free_node], [_terms(cases, whole, output)]))
+    has_sparse = any(_is_sparse(node, SPARSE_WEIGHTS) for node in graph.nodes)
+    terms = _expanded(Graph([free_node], [_terms(cases, whole, output)]), has_sparse)
     levels = _levels(Graph([free_node], [terms]))
     arithmetic = Arithmetic.of(work, covers_model, len(levels) + 1, sum(n.size for n in ancestors([terms])))
-    return Circuit(free, _layers(free_node, terms, levels, arithmetic), arithmetic)
+    return Circuit(free, _layers(free_node, terms, levels, arithmetic, has_sparse), arithmetic)
 
 
 def _free_inputs(cases: Cases, original: Node) -> tuple[Array, Node, Node]:
@@ -88,9 +93,7 @@ def _is_sparse(node: Node, weights: int = 0) -> bool:
     return bool(np.count_nonzero(sample) < SPARSE_DENSITY * sample.size)
 
 
-def _expanded(graph: Graph) -> Node:
-    has_sparse = any(_is_sparse(node, SPARSE_WEIGHTS) for node in graph.nodes)
-
+def _expanded(graph: Graph, has_sparse: bool) -> Node:
     def expand(node: Node) -> Node:
         if node.size > MOST_NEURONS:
             raise Unsupported(f"{node.origin} is too large to bound")
@@ -106,14 +109,26 @@ def _expanded(graph: Graph) -> Node:
             return node
         if not isinstance(node.op, Composite):
             raise Unsupported(f"no prover handles {node.origin}")
-        return _expanded(Graph(list(dict.fromkeys(node.inputs)), [node.op.expand(node)]))
+        return _expanded(Graph(list(dict.fromkeys(node.inputs)), [node.op.expand(node)]), has_sparse)
 
     return graph.rewritten(expand)[graph.outputs[0]]
+
+
+def _repeats(node: Node) -> bool:
+    return isinstance(node.op, Broadcast | Take) and node.size >= max(
+        REPEATS * node.inputs[0].size, REPEATED_SIZE
+    )
+
+
+def _adds(node: Node) -> bool:
+    return isinstance(node.op, Add | Sum) or (isinstance(node.op, Affine) and node.op.mixes)
 
 
 def _levels(graph: Graph) -> list[list[Node]]:
     """The nodes that become neurons, by how many others lie before them."""
     uses = Counter(operand for node in graph.nodes for operand in node.inputs)
+    repeated = {node.inputs[0] for node in graph.nodes if _repeats(node)}
+    summed: set[Node] = set()
     depth = dict.fromkeys(graph.inputs, 0)
     mixed: set[Node] = set()
     levels: dict[int, list[Node]] = defaultdict(list)
@@ -121,8 +136,12 @@ def _levels(graph: Graph) -> list[list[Node]]:
         depth[node] = max(depth[operand] for operand in node.inputs)
         if isinstance(node.op, Affine) and (node.op.mixes or not mixed.isdisjoint(node.inputs)):
             mixed.add(node)
-        if not isinstance(node.op, Affine) or (node in mixed and uses[node] > 1 and node.size >= SHARED_SIZE):
+        if isinstance(node.op, Affine) and (_adds(node) or not summed.isdisjoint(node.inputs)):
+            summed.add(node)
+        is_shared = node in mixed and uses[node] > 1 and node.size >= SHARED_SIZE
+        if not isinstance(node.op, Affine) or is_shared or (node in repeated and node in summed):
             mixed.discard(node)
+            summed.discard(node)
             depth[node] += 1
             levels[depth[node]].append(node)
     return [levels[level] for level in sorted(levels)]
@@ -132,7 +151,11 @@ def _kind(node: Node) -> Hashable:
     """Nodes of one kind share a part."""
     if isinstance(node.op, Curve):
         settings = (value for name, value in vars(node.op).items() if not name.startswith("_"))
-        return type(node.op), node.dtype, *(v if isinstance(v, int | float | tuple) else id(v) for v in settings)
+        return (
+            type(node.op),
+            node.dtype,
+            *(v if isinstance(v, int | float | tuple) else id(v) for v in settings),
+        )
     return _is_product(node)
 
 
@@ -145,7 +168,9 @@ def _part(nodes: Sequence[Node], arithmetic: Arithmetic) -> Part:
     return Straight(size, first.dtype, arithmetic)
 
 
-def _layers(free: Node, terms: Node, levels: list[list[Node]], arithmetic: Arithmetic) -> list[Layer]:
+def _layers(
+    free: Node, terms: Node, levels: list[list[Node]], arithmetic: Arithmetic, has_sparse: bool
+) -> list[Layer]:
     # Each node as an affine function of the layers' results.
     views = {free: free}
     results = {free: 0}
@@ -156,12 +181,19 @@ def _layers(free: Node, terms: Node, levels: list[list[Node]], arithmetic: Arith
                 views[n] = _on(n, views)
         return views[node]
 
-    def link(operands: Sequence[Node]) -> Link:
+    def layer(operands: Sequence[Node], parts: Sequence[Part]) -> Layer:
         flat = [node if node.shape == (node.size,) else Reshape((node.size,))(node) for node in operands]
         neurons = flat[0] if len(flat) == 1 else Concat(0)(*flat)
         sources = sorted((node for node in ancestors([neurons]) if node.op is None), key=results.__getitem__)
         walked = OperatorLink(Graph(sources, [neurons]), tuple(results[node] for node in sources), arithmetic)
-        return _fastest(walked)
+        made = Layer(_fastest(walked, has_sparse), parts)
+        steps = walked.graph.nodes[len(sources) :]
+        made.repeats = any(map(_repeats, steps)) and not any(
+            isinstance(n.op, Affine) and n.op.mixes for n in steps
+        )
+        if spans := [span for part, span in made.parts if isinstance(part, Rectified)]:
+            made.mirrors = find_mirrors(made.link, [node.size for node in sources], spans)
+        return made
 
     layers = []
     for nodes in levels:
@@ -171,7 +203,7 @@ def _layers(free: Node, terms: Node, levels: list[list[Node]], arithmetic: Arith
         ordered = [node for group in kinds.values() for node in group]
         firsts = [view(node.inputs[0]) if not isinstance(node.op, Affine) else view(node) for node in ordered]
         seconds = [view(node.inputs[1]) for node in ordered if _is_product(node)]
-        layers.append(Layer(link(firsts + seconds), [_part(group, arithmetic) for group in kinds.values()]))
+        layers.append(layer(firsts + seconds, [_part(group, arithmetic) for group in kinds.values()]))
         result = placeholder((layers[-1].width,), DOUBLE)
         results[result] = len(layers)
         start = 0
@@ -180,19 +212,21 @@ def _layers(free: Node, terms: Node, levels: list[list[Node]], arithmetic: Arith
             op = Reshape(node.shape) if len(ordered) == 1 else Take(places)
             views[node] = Node(op, (result,), node.shape, node.dtype, node.origin)
             start += node.size
-    return [*layers, Layer(link([view(terms)]), [Straight(terms.size, DOUBLE, arithmetic)])]
+    return [*layers, layer([view(terms)], [Straight(terms.size, DOUBLE, arithmetic)])]
 
 
 def _on(node: Node, views: dict[Node, Node]) -> Node:
     return Node(node.op, tuple(views[n] for n in node.inputs), node.shape, node.dtype, node.origin)
 
 
-def _fastest(link: OperatorLink) -> Link:
-    if any(type(node.op).__name__ == "SparseDense" for node in link.graph.nodes):
-        from boxrl.prove.sparse import SparseLink
+def _fastest(link: OperatorLink, has_sparse: bool) -> Link:
+    if has_sparse:
+        from boxrl.prove.sparse import SparseDense, SparseLink
 
-        if SparseLink.fits(link):
+        if SparseLink.fits(link) and any(isinstance(node.op, SparseDense) for node in link.graph.nodes):
             return SparseLink(link.graph, link.sources, link.arithmetic)
     inputs = sum(node.size for node in link.graph.inputs)
-    is_cheap = 8 * inputs * link.cost < MERGE_BUDGET and MULTIPLY_COST * inputs * link.size < 2 * link.cost + 1
+    is_cheap = (
+        8 * inputs * link.cost < MERGE_BUDGET and MULTIPLY_COST * inputs * link.size < 2 * link.cost + 1
+    )
     return link.as_matrices() if is_cheap and not link.arithmetic.is_careful else link

@@ -62,7 +62,7 @@ def _gains(goal: Goal, rows: Array) -> dict[int, Array]:
         gains[k] += (
             np.abs(coefficients).sum(axis=0) * slack * layer.bent(enclosure.lower[k], enclosure.upper[k])[0]
         )
-        if layer.repeats:
+        if layer.repeats and gains[k].any():
             signs = np.where(irregular(layer.size) < 1.5, -1, 1)
             # Signs keep differences from cancelling. Then sums grow as roots, so the total is restored.
             parts = [np.abs(dense(part))[0] for part in layer.link.pull((signs * gains[k])[None])]

@@ -8,6 +8,7 @@ import numpy as np
 
 from boxrl.arrays import Array, DType
 from boxrl.network.ops.kinds import Curve
+from boxrl.network.ops.steps import Stair
 from boxrl.prove.rounding import DOUBLE, Arithmetic, unit
 
 # A table is (4, boxes, neurons): the upper line, and what turns it into the lower one.
@@ -114,6 +115,14 @@ class Curved(Part):
         return np.where((lower < corner) & (corner < upper), corner, middle)
 
 
+class Stepped(Curved):
+    """A staircase, which is exact between its steps however wide the interval."""
+
+    def bent(self, lower: Array, upper: Array) -> Array:
+        low, high = self.curve.image(lower, upper)
+        return super().bent(lower, upper) & (low < high)
+
+
 class Rectified(Curved):
     """ReLU. Most neurons are stable, and those need no call to the operator."""
 
@@ -166,6 +175,8 @@ class Products(Part):
 
 
 def curved_part(curve: Curve, size: int, dtype: DType, arithmetic: Arithmetic) -> Curved:
+    if isinstance(curve, Stair):
+        return Stepped(curve, size, dtype, arithmetic)
     part = Curved(curve, size, dtype, arithmetic)
     return (
         Rectified(curve, size, dtype, arithmetic)
