@@ -143,7 +143,7 @@ class InputCampaign(Campaign):
 
     def _narrowed(self, batch: Batch, wanted: Array) -> Batch:
         still_open = batch["open"] & wanted[batch["box"]]
-        kept = still_open.any(axis=1)
+        kept = np.asarray(still_open.any(axis=1))
         return batch | {"open": still_open} if kept.all() else select(batch | {"open": still_open}, kept)
 
     def _hints(self, outcome: Round) -> Hints | None:

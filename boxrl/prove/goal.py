@@ -47,7 +47,8 @@ class Goal:
 
     def excess(self, owners: Array, rows: Array, terms: Array) -> Array:
         """By how much given values of the terms miss each row."""
-        return np.take_along_axis(terms @ self.rows.T, rows, axis=1) - self.limits[owners[:, None], rows]
+        values = np.take_along_axis(terms @ self.rows.T, rows, axis=1)
+        return np.asarray(values - self.limits[owners[:, None], rows])
 
 
 def mix_planes(at_centre: Array, swings: Array, steps: int = 12) -> Array:
@@ -72,4 +73,4 @@ def mix_planes(at_centre: Array, swings: Array, steps: int = 12) -> Array:
         swing /= size + 0.2 / (1 + step) / len(swing)
         logits += (at_centre - (swings * swing).sum(axis=1)) * (1.5 / (1 + 0.2 * step))
     weights = best_weights * scale
-    return np.nan_to_num(weights / weights.sum(axis=0)).T.astype(swings.dtype)
+    return np.asarray(np.nan_to_num(weights / weights.sum(axis=0)).T, swings.dtype)

@@ -120,7 +120,7 @@ def _tighten(enclosure: Enclosure, k: int, deadline: Deadline) -> Swings:
     bounds = np.empty(len(slopes))
     for chunk in enclosure.chunks(k, len(slopes)):
         deadline.check()
-        planes = enclosure.neuron_planes(k, *(column[chunk] for column in rows))
+        planes = enclosure.neuron_planes(k, rows[0][chunk], rows[1][chunk], rows[2][chunk])
         slopes[chunk], bounds[chunk] = planes.slopes, enclosure.minimum(planes, rows[0][chunk])
     enclosure.narrow(k, *rows, bounds)
     np.abs(slopes, out=slopes)

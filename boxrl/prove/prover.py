@@ -26,7 +26,7 @@ BUILD_WORK = 40  # microseconds for each node
 
 
 class Prover:
-    """`open[box, case]` turns False only by a proof. With `covers_model`, that includes the model's rounding."""
+    """`open[box, case]` turns False only by a proof, which with `covers_model` includes its rounding."""
 
     def __init__(
         self, model: Model, cases: Cases, deadline: Deadline, workers: Workers, *, covers_model: bool = True
@@ -78,7 +78,7 @@ class Prover:
                 raise
             yield from self._prove_cells(cut)
             return
-        # Single precision is twice as fast. Double is tried where that fails, with tighter bounds on rounding.
+        # Single precision is twice as fast. Where it fails, double has tighter bounds on rounding.
         is_double = any(port.dtype == DOUBLE for port in self._model.outputs)
         for work in (DOUBLE,) if is_double else (SINGLE, DOUBLE):
             if self.open.any():

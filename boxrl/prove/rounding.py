@@ -41,10 +41,10 @@ def dot(rows: Array, others: Array) -> Array:
         whole = rows.shape[-1] // SHORT_DOT * SHORT_DOT
         blocks = (a[..., :whole].reshape(*a.shape[:-1], -1, SHORT_DOT) for a in (rows, others))
         total: Array = np.vecdot(*blocks).sum(axis=-1, dtype=DOUBLE)
-        return total + np.vecdot(rows[..., whole:], others[..., whole:])
+        return np.asarray(total + np.vecdot(rows[..., whole:], others[..., whole:]))
     if others.ndim == 1 or len(others) == 1:
         return rows @ others.ravel()
-    return np.vecdot(rows, others)
+    return np.asarray(np.vecdot(rows, others))
 
 
 def down(values: Array, dtype: DType) -> Array:
@@ -91,7 +91,7 @@ class Arithmetic(NamedTuple):
 
     def dust(self, peak: Array) -> Array:
         """All that the prover can lose to underflow, where no magnitude passes `peak`."""
-        return underflow(self.work) * 2.0**12 * (1 + peak)
+        return np.asarray(underflow(self.work) * 2.0**12 * (1 + peak))
 
 
 class Drift(NamedTuple):
@@ -153,7 +153,9 @@ class ModelRounding:
             # Adding an exact zero rounds nothing.
             terms = np.count_nonzero(operands[0].magnitude.reshape(len(local), -1), axis=1)
             local = (np.minimum(count, terms + 1) * rate).astype(local.dtype)
-        joined = sum((operand.open_sum for operand in operands if not op.mixes), np.zeros_like(local))
+        joined = np.zeros_like(local)
+        for operand in () if op.mixes else operands:
+            joined += operand.open_sum
 
         def each_row(values: Array) -> Array:
             return values.reshape(-1, *(1,) * len(node.shape))
@@ -204,7 +206,7 @@ class ModelRounding:
 
     @cached_property
     def _underflow(self) -> Array:
-        """What underflow comes to at the output: the model's or ours in each operation, and ours in each source."""
+        """What underflow comes to at the output: ours in each source, and anyone's in each operation."""
         ours = underflow(self._arithmetic.work)
         lost = dict.fromkeys(self._graph.inputs, ours)
         for node, absolute in self._absolutes.items():

@@ -186,7 +186,7 @@ class Tuner:
 
     def _rates(self, pace: Pace) -> Array:
         """Slopes move on their own scale, and multipliers on that of the coefficients around them."""
-        rates = np.zeros_like(self._values)
+        rates: Array = np.zeros_like(self._values)
         for k, block in self._blocks(rates).items():
             block[...] = self._free[k] * pace.slope_rate
             if k in self._sides and k in self.passes:

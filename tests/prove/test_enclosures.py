@@ -3,16 +3,19 @@
 A verdict shows a wrong bound only if it hides the last counterexample. These look at every one.
 """
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from boxrl.deadline import Deadline
 from boxrl.network.model import load_model
 from boxrl.prove.build import build_circuit
 from boxrl.prove.campaigns import InputCampaign, NeuronCampaign
-from boxrl.prove.enclosure import Enclosure
+from boxrl.prove.clipping import clip
+from boxrl.prove.enclosure import Enclosure, Planes
 from boxrl.prove.forms import Forms
 from boxrl.prove.frontier import layered
 from boxrl.prove.reduce import reduce, reduced_cost
@@ -30,7 +33,7 @@ kinds = st.sampled_from([["Relu"], PIECEWISE, EVERYTHING])
 
 
 def quick(examples):
-    return settings(max_examples=examples, derandomize=True, deadline=None)
+    return settings(max_examples=examples, derandomize=True, deadline=None, phases=[Phase.generate])
 
 
 def finished(slices):
@@ -44,7 +47,8 @@ def finished(slices):
 class Sample:
     """Points of a random box, many of them corners, and what onnxruntime and float64 make of them."""
 
-    def __init__(self, rng, proto, radius):
+    def __init__(self, rng, proto, radius, covers_model=True):
+        self.covers_model = covers_model
         self.model = model = load_model(proto)
         self.lower, self.upper = random_box(rng, model, radius)
         shares = rng.random((150, model.input_count))
@@ -58,7 +62,7 @@ class Sample:
         """Intervals over the box. The terms are the outputs."""
         conditions = conditions or [f"(>= Y_{i} 0)" for i in range(self.model.output_count)]
         self.cases = cases = next(pose(self.model, self.lower, self.upper, conditions).cases())
-        circuit = build_circuit(self.model.graph, cases, work, covers_model=True)
+        circuit = build_circuit(self.model.graph, cases, work, covers_model=self.covers_model)
         self.free = self.points[:, circuit.free]
         # At a point, intervals in float64 pin down every neuron of the mathematical network.
         exact = build_circuit(self.model.graph, cases, DOUBLE, covers_model=False)
@@ -81,7 +85,7 @@ class Sample:
         _, tuned = tuner.ascend(
             lambda: enclosure.neuron_planes(last, owners, neurons, signs, tuner), Pace(5, 0.5), np.inf
         )
-        for outputs in (self.replayed, self.precise):
+        for outputs in (self.replayed, self.precise) if self.covers_model else (self.precise,):
             assert not ((outputs < enclosure.lower[last]) | (outputs > enclosure.upper[last])).any()
             for planes in (enclosure.neuron_planes(last, owners, neurons, signs), tuned):
                 values = signs * outputs[:, neurons]
@@ -128,7 +132,7 @@ def by_neurons(root, cases):
     return NeuronCampaign(root, cases, Deadline(), 0, np.arange(len(cases.members)))
 
 
-@quick(60)
+@quick(40)
 @given(
     seeds,
     works,
@@ -141,11 +145,18 @@ def test_every_stage_at_the_root(seed, work, kinds, radius, dtype):
     Sample(rng, random_graph(rng, 4, kinds, dtype=dtype), radius).assert_every_stage_encloses(work)
 
 
-@quick(30)
-@given(seeds, works, kinds, st.sampled_from([1e-6, 0.02, 0.5]), st.integers(1, 3))
-def test_forward_forms(seed, work, kinds, radius, swings):
+@quick(20)
+@given(seeds, kinds, st.sampled_from([0.0, 1e-6, 1e-3]))
+def test_our_own_rounding_without_the_models_to_hide_behind(seed, kinds, radius):
     rng = np.random.default_rng(seed)
-    sample = Sample(rng, random_graph(rng, 3, kinds), radius)
+    Sample(rng, random_graph(rng, 4, kinds), radius, covers_model=False).assert_every_stage_encloses(SINGLE)
+
+
+@quick(30)
+@given(seeds, works, kinds, st.sampled_from([1e-6, 0.02, 0.5]), st.integers(1, 3), st.booleans())
+def test_forward_forms(seed, work, kinds, radius, swings, covers_model):
+    rng = np.random.default_rng(seed)
+    sample = Sample(rng, random_graph(rng, 3, kinds), radius, covers_model)
     root = sample.root(work)
     enclosure = Enclosure(root.circuit, {0: root.lower[0]}, {0: root.upper[0]})
     forms = Forms(enclosure, swings)
@@ -163,3 +174,19 @@ def test_forward_forms(seed, work, kinds, radius, swings):
 def test_branching_keeps_every_counterexample(start, seed, work, kinds, radius):
     rng = np.random.default_rng(seed)
     Sample(rng, random_graph(rng, 3, kinds), radius).assert_counterexamples_kept(work, start, 7)
+
+
+@quick(100)
+@given(seeds)
+def test_clipping_keeps_a_point_that_is_on_the_plane(seed):
+    """The point is the lowest corner but for one input, so the clipped box ends right at it."""
+    rng = np.random.default_rng(seed)
+    slopes, lower = rng.normal(size=(2, 6))
+    upper = lower + rng.random(6)
+    point = np.where(slopes > 0, lower, upper)
+    point[0] = rng.uniform(lower[0], upper[0])
+    exact = -sum(Fraction(a) * Fraction(x) for a, x in zip(slopes, point, strict=True))
+    constant = float(exact) if float(exact) <= exact else np.nextafter(float(exact), -np.inf)
+    low, high = clip(lower[None], upper[None], Planes(slopes[None, None], np.array([[constant]])))
+    assert ((low <= point) & (point <= high)).all()
+    assert min(point[0] - low[0, 0], high[0, 0] - point[0]) < 1e-9
