@@ -59,7 +59,8 @@ def reduce(enclosure: Enclosure, workers: Workers, deadline: Deadline) -> Genera
         matrices = {j: np.concatenate([piece[0][j] for piece in pieces]) for j in pieces[0][0]}
         for j in matrices.keys() - {0}:
             used[j][masks[j][: len(used[j])]] |= (matrices[j] != 0).any(axis=0)
-        kept[k], merged[k] = neurons, (matrices, *(np.concatenate([p[n] for p in pieces]) for n in (1, 2)))
+        _, constants, widths = zip(*pieces, strict=True)
+        kept[k], merged[k] = neurons, (matrices, np.concatenate(constants), np.concatenate(widths))
 
     numbers = {0: 0} | {k: number for number, k in enumerate(sorted(kept), start=1)}
     layers = [_layer(enclosure, k, kept[k], *merged.pop(k), masks, used, numbers) for k in sorted(kept)]
@@ -86,7 +87,9 @@ def _merge(
         width[:] += dot(np.abs(linear), np.abs(table[OFFSET_CHANGE]))
         return choose_lines(linear, table, owners, layer.link.bias)
 
-    planes = enclosure.neuron_planes(k, owners, neurons, np.ones(len(neurons), enclosure.centre.dtype), choose)
+    planes = enclosure.neuron_planes(
+        k, owners, neurons, np.ones(len(neurons), enclosure.centre.dtype), choose
+    )
     return matrices | {0: planes.slopes}, planes.constants, width
 
 
@@ -118,6 +121,11 @@ def _layer(
     noise *= 1 + 4 * (own + arithmetic.dot_error)
     peak = max(magnitude.max(), *(sizes.max() for sizes in enclosure.magnitudes.values()))
     floor, bias = np.append(noise, peak).astype(arithmetic.work), bias.astype(arithmetic.work)
-    link = MatrixLink(tuple(blocks), list(blocks.values()), bias, floor, [], arithmetic.ceiling(DOUBLE), arithmetic)
-    counts = ((part, int(((neurons >= span.start) & (neurons < span.stop)).sum())) for part, span in enclosure.circuit.layers[k].parts)
+    link = MatrixLink(
+        tuple(blocks), list(blocks.values()), bias, floor, [], arithmetic.ceiling(DOUBLE), arithmetic
+    )
+    counts = (
+        (part, int(((neurons >= span.start) & (neurons < span.stop)).sum()))
+        for part, span in enclosure.circuit.layers[k].parts
+    )
     return Layer(link, [part.resized(count) for part, count in counts if count])
