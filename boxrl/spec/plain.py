@@ -147,7 +147,7 @@ class PlainReader:
 
 
 def _bound_table(script: Script, names: Names, is_typed: bool) -> "tuple[BoundTable, Array | None]":
-    """An entry for each distinct piece. Those that are no bound on an input have a negative position.
+    """An entry for each distinct piece. Those that are no bound on an input have the position -1.
 
     An equality's entry is its lower bound. If there are any, the array gives the entries of their upper ones.
     """
@@ -163,7 +163,7 @@ def _bound_table(script: Script, names: Names, is_typed: bool) -> "tuple[BoundTa
             positions[codes] = np.fromiter(map(names.get, variables, itertools.repeat(-1)), int, len(codes))
             values[codes] = nearest = np.fromiter(map(float, numbers), float, len(codes))
             is_exact[codes] = surely_exact(numbers, nearest)
-    columns = [positions, is_upper, is_strict, values, is_exact, is_unrounded]
+    columns = [np.maximum(positions, -1), is_upper, is_strict, values, is_exact, is_unrounded]
     equalities, upper_halves = np.flatnonzero((kinds == EQUAL) & (positions >= 0)), None
     if len(equalities):
         upper_halves = np.zeros(len(kinds), np.int32)

@@ -130,3 +130,11 @@ def test_both_spellings_on_the_command_line(tmp_path):
     words = ["check", "-N", "f", f, prop, f"--network=g={g}", "--json", "--no-cache"]
     done = subprocess.run([sys.executable, "-m", "boxrl", *words], capture_output=True, check=False)
     assert list(json.loads(done.stdout)["counterexample"]["outputs"]) == ["fy", "gy"]
+
+
+def test_tied_inputs_beside_limits_on_many_outputs():
+    query = b"""(vnnlib-version <2.0>)
+    (declare-network f (declare-input X real [1,1]) (declare-output Y real [1,4]))
+    (declare-network g (equal-to f) (declare-input U real [1,1]) (declare-output V real [1,4]))
+    (assert (== X[0,0] U[0,0])) (assert (>= X[0,0] 0.0)) (assert (<= X[0,0] 1.0)) (assert (>= V[0,3] 2.0))"""
+    assert check(layered([([[1, -1, 2, 3]], [0, 0, 0, 0])]), query).verdict == "violated"

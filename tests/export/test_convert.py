@@ -234,3 +234,9 @@ def test_weights_are_not_merged_where_that_would_blur_the_property_s_region(tmp_
     boxrl.convert(model, vnnlib(1, 1, "(>= Y_0 1)", box=(1e7, 1e7 + 4)), to="vnnlib", out=tmp_path)
     x = np.array([1e7 + 1])
     np.testing.assert_allclose(run(session(parts(tmp_path)[0][0].read_bytes()), x), 0.3, rtol=1e-6)
+
+
+@pytest.mark.parametrize("to", ["vnnlib", "vnnlib2"])
+def test_limits_on_more_outputs_than_there_are_inputs(to, tmp_path):
+    boxrl.convert(mlp([1, 4]), vnnlib(1, 4, "(>= Y_3 -100)"), to=to, out=tmp_path)
+    assert verdict(tmp_path) == "violated"
