@@ -1,7 +1,6 @@
 """Ways to fill the unit cube with points."""
 
 import threading
-import warnings
 
 import numpy as np
 
@@ -91,8 +90,10 @@ def _sobol(count: int, dimensions: int, rng: np.random.Generator, deadline: Dead
 
 def _packaged_mdu(count: int, dimensions: int, rng: np.random.Generator, deadline: Deadline) -> Array:
     """The lhsmdu package, which seeds and draws from NumPy's global generator, even on import."""
+    from boxrl.quiet import ignoring
+
     points = np.empty((count + LHSMDU_BLOCK, dimensions))
-    with _global_generator, warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
+    with _global_generator, ignoring(PendingDeprecationWarning):
         state = np.random.get_state()
         try:
             import lhsmdu

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from boxrl import BoxRLError
 from boxrl.spec.dnnp.exact import Exact
 from boxrl.spec.evaluate import satisfies_exactly
 from boxrl.spec.formula import And, Bounds
@@ -124,3 +125,38 @@ def test_affine_bounds_stay_arrays_and_keep_their_exact_numbers():
 
 def test_one_network_on_one_input_is_the_model_itself():
     assert problem_of("Forall(x, N(x)[0, 0] > N[0:](x)[0, 1])").model is LINEAR
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "np.all(~(N(x) > 0))",
+        "all((N(x) > 1) | (N(x) < -1))",
+        "np.all([~(N(x) > 0) & (x < 1)])",
+        "np.all((N(x) > 1) | np.array([True, False, False]))",
+        "np.all(~(N(x) < np.array([np.inf, 0, 0])))",
+        "np.logical_not(N(x) > 0)",
+        "np.logical_or(N(x) > 1, N(x) < -1)",
+        "np.any([N(x) > 1, x > 1])",
+    ],
+)
+def test_logic_that_numpy_reads_by_element_is_never_read_whole(condition):
+    with pytest.raises(BoxRLError, match=r"line 3: .*element by element"):
+        problem_of(f"Forall(x, {condition})")
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_broken"),
+    [
+        ("np.all(N(x) > 0) | np.all(N(x) < 0)", True),
+        ("np.logical_not(np.all(N(x) > 0))", False),
+        ("np.all(np.logical_or(N(x)[0, 0] > 0, N(x)[0, 1] > 0))", False),
+        ("~(N(x) > 0) & ~(x.size == 5)", False),
+        ("np.argmax(N(x), axis=1)[0] == 1", False),
+        ("np.argmax(N(x), axis=1)[0] == 0", True),
+        ("N(x) < (0 if 'ab' in 'abc' else 9)", True),
+        ("N(x) < (9 if Parameter('wide', bool, 'false') else 0)", True),
+    ],
+)
+def test_conditions_mean_what_python_would(condition, is_broken):
+    assert breaks(problem_of(f"Forall(x, {condition})"), [0, 0, 0]) == is_broken

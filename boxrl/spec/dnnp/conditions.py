@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from boxrl.arrays import Shape
 from boxrl.spec.dnnp.symbolic import Piecewise, Symbolic, constants, unknowns
 from boxrl.spec.numbers import Refusal
 
 
 class Condition:
-    pass
+    """One truth value, even where NumPy would have an array of them."""
+
+    is_array = False  # whether NumPy would
+    # Whether `|` or `~` was applied to such an array. Here they take it whole, and in NumPy by element.
+    differs_from_numpy = False
 
 
 class Compared(Condition):
@@ -19,6 +24,7 @@ class Compared(Condition):
 
     def __init__(self, difference: Symbolic, symbol: str) -> None:
         self.difference, self.symbol = difference, symbol
+        self.is_array = difference.size > 1
 
 
 class Negated(Condition):
@@ -39,7 +45,9 @@ def as_condition(value: Any) -> Condition:
         return Junction(True, list(map(as_condition, value)))
     if not isinstance(value, bool | np.bool_ | np.ndarray) or np.asarray(value).dtype != bool:
         raise Refusal("expected a condition, such as a comparison; note that & and | bind tighter than <")
-    return Junction(bool(np.all(value)), ())
+    condition = Junction(bool(np.all(value)), ())
+    condition.is_array = np.size(value) > 1
+    return condition
 
 
 def implication(premise: Any, conclusion: Any) -> Condition:
@@ -94,8 +102,8 @@ class Leads(Condition):
 class Argmax(Symbolic):
     """In `==` and `!=` it is any of the greatest scores' places, as in DNNV. Elsewhere it is the first."""
 
-    def __init__(self, scores: Symbolic) -> None:
-        super().__init__((), unknowns((), source=_FirstGreatest(scores)).terms)
+    def __init__(self, scores: Symbolic, shape: Shape) -> None:
+        super().__init__(shape, unknowns(shape, source=_FirstGreatest(scores)).terms)
         self.scores = scores
 
     @cached_property

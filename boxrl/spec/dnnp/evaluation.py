@@ -143,11 +143,9 @@ class Evaluation:
 
     def _parameter(self, name: str, kind: Any, default: Any) -> Any:
         self._parameters[name] = None
-        if name not in self._given:
-            if default is None:
-                raise Refusal(f"the parameter {name!r} has no default; give --prop.{name} VALUE")
-            return default
-        if not isinstance(text := self._given[name], str):
+        if name not in self._given and default is None:
+            raise Refusal(f"the parameter {name!r} has no default; give --prop.{name} VALUE")
+        if not isinstance(text := self._given.get(name, default), str):
             return text
         try:
             return _TRUTHS[text.lower()] if kind is bool else self.call(kind, (text,), {})

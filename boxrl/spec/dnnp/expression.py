@@ -41,7 +41,7 @@ class Expression:
     __and__, __rand__ = _method(operator.and_), _reflected(operator.and_)
     __or__, __ror__ = _method(operator.or_), _reflected(operator.or_)
     __neg__, __pos__, __abs__ = _method(operator.neg), _method(operator.pos), _method(abs)
-    __invert__, __getitem__ = _method(np.logical_not), _method(operator.getitem)
+    __invert__, __getitem__ = _method(np.invert), _method(operator.getitem)
     __lt__, __le__ = _method(operator.lt), _method(operator.le)
     __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
     __eq__, __ne__ = _method(operator.eq), _method(operator.ne)  # type: ignore[assignment]

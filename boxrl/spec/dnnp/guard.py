@@ -35,7 +35,7 @@ _NUMPY = f"""{_TYPES} pi e inf newaxis finfo load loadtxt linalg
     add subtract multiply divide negative power square sqrt exp expm1 log log2 log10 log1p abs absolute fabs
     sign floor ceil round rint sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arctanh hypot
     deg2rad rad2deg radians degrees maximum minimum clip where nextafter dot matmul outer
-    less less_equal greater greater_equal equal not_equal logical_and logical_or logical_not isfinite
+    less less_equal greater greater_equal equal not_equal logical_and logical_or logical_not invert isfinite
     sum prod cumsum diff mean median std var max min amax amin argmax argmin all any"""
 _MATH = """pi e tau inf sqrt exp log log2 log10 pow fabs floor ceil sin cos tan asin acos atan atan2 tanh
     hypot radians degrees"""

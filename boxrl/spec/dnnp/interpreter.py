@@ -261,6 +261,8 @@ class Interpreter:
 
     def _comparison(self, op: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(op, ast.In | ast.NotIn):
+            if isinstance(right, str | bytes):
+                return (left in right) == isinstance(op, ast.In)
             among = self._call(Or, *(self._call(operator.eq, left, item) for item in right))
             return among if isinstance(op, ast.In) else self._call(Not, among)
         return self._call(_OPERATORS[type(op)], left, right)

@@ -86,15 +86,43 @@ def _compare(symbol: str, left: Any, right: Any) -> Condition:
     else:
         difference, met = lift(finite) - lift(right), _HOLDS[symbol](limits[np.isinf(limits)], 0)
     kept = np.flatnonzero(np.broadcast_to(~np.isinf(limits), difference.shape))
-    return conjunction(met, Compared(difference.picked(kept), symbol))
+    return _connected(conjunction, met, Compared(difference.picked(kept), symbol))
 
 
-def _any(value: Any) -> Condition:
+def _connected(connective: Callable[..., Condition], *values: Any) -> Condition:
+    """`&`, `|` or `~`, which have DNNV's meaning."""
+    parts = list(map(as_condition, values))
+    result = connective(*parts)
+    result.is_array = any(part.is_array for part in parts)
+    result.differs_from_numpy = any(part.differs_from_numpy for part in parts) or (
+        result.is_array and connective is not conjunction
+    )
+    return result
+
+
+def _as_in_numpy(condition: Condition) -> Condition:
+    if condition.differs_from_numpy:
+        raise Refusal(
+            "'or' and 'not' take a comparison of arrays as a whole, and not element by element as NumPy "
+            "does; use Or and Not for the whole, or a comprehension over the elements"
+        )
+    return condition
+
+
+def _logical(connective: Callable[..., Condition], *values: Any) -> Condition:
+    return _as_in_numpy(_connected(connective, *values))
+
+
+def _all(value: Any) -> Condition:
+    return conjunction(_logical(conjunction, *(value if isinstance(value, list | tuple) else [value])))
+
+
+def _any(connective: Callable[..., Condition], value: Any) -> Condition:
     if isinstance(value, Compared):
         return Negated(Compared(value.difference, OPPOSITE[value.symbol]))
     if not isinstance(value, list | tuple):
         raise Refusal("any takes one comparison, or a list of conditions")
-    return disjunction(*value)
+    return connective(*value)
 
 
 def _arithmetic(function: Callable[..., Symbolic], *operands: Any) -> Symbolic:
@@ -131,7 +159,8 @@ def _index(value: Any, index: Any) -> Any:
         return value[index]
     array = lift(value)
     require_size(indexed_size(array.shape, index))
-    return array.picked(array.numbers()[index])
+    picked = array.picked(array.numbers()[index])
+    return Argmax(array.scores, picked.shape) if isinstance(array, Argmax) and picked.size == 1 else picked
 
 
 def _rearranged(function: Callable[..., Array], value: Any, *arguments: Any, **keywords: Any) -> Symbolic:
@@ -211,9 +240,10 @@ def _builtin(
 
 def _argmax(value: Any, axis: int | None = None) -> Argmax:
     array = lift(value)
-    if not array.size or _groups(array, axis, False).shape[-1] != array.size:
+    *shape, count = _groups(array, axis, False).shape
+    if not count or count != array.size:
         raise Refusal("argmax and argmin must give one place; index the array first")
-    return Argmax(array)
+    return Argmax(array, tuple(shape))
 
 
 def _column(array: Symbolic) -> Symbolic:
@@ -257,11 +287,14 @@ RULES = _rules(
     ((operator.ge, np.greater_equal), partial(_compare, ">=")),
     ((operator.eq, np.equal), partial(_compare, "==")),
     ((operator.ne, np.not_equal), partial(_compare, "!=")),
-    ((operator.and_, np.bitwise_and, np.logical_and), conjunction),
-    ((operator.or_, np.bitwise_or, np.logical_or), disjunction),
-    ((np.logical_not,), negation),
-    ((all, np.all), as_condition),
-    ((any, np.any), _any),
+    ((operator.and_, np.bitwise_and, np.logical_and), partial(_connected, conjunction)),
+    ((operator.or_, np.bitwise_or), partial(_connected, disjunction)),
+    ((np.invert,), partial(_connected, negation)),
+    ((np.logical_or,), partial(_logical, disjunction)),
+    ((np.logical_not,), partial(_logical, negation)),
+    ((all, np.all), _all),
+    ((any,), partial(_any, disjunction)),
+    ((np.any,), partial(_any, partial(_logical, disjunction))),
     ((abs, np.abs, np.fabs), lambda value: _maximum(value, -lift(value))),
     ((np.maximum,), _maximum),
     ((np.minimum,), _minimum),

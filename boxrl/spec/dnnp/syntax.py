@@ -2,10 +2,9 @@
 
 import ast
 import builtins
-import threading
-import warnings
 
 from boxrl.errors import BoxRLError
+from boxrl.quiet import ignoring
 from boxrl.spec.dnnp.guard import BUILTINS, MODULES, not_allowed
 
 MAX_FILE_BYTES = 2**24  # the syntax tree takes about a hundred times as much
@@ -15,7 +14,6 @@ OWN_MODULES = ("dnnv", "dnnv.properties", "boxrl", "boxrl.properties")
 STATEMENTS = (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign, ast.Expr)
 _REFUSED = (ast.Await, ast.Yield, ast.YieldFrom, ast.NamedExpr, ast.Set, ast.SetComp, ast.DictComp)
 _NAMES = {"FunctionDef": "def (use a lambda)", "For": "a loop (use a comprehension)"}
-_WARNINGS_LOCK = threading.Lock()  # the filters belong to the whole process
 
 
 def parse(data: bytes, source: str) -> list[ast.stmt]:
@@ -26,7 +24,7 @@ def parse(data: bytes, source: str) -> list[ast.stmt]:
         )
     try:
         # LaTeX in a docstring makes the parser warn.
-        with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore"):
+        with ignoring(Warning):
             statements = ast.parse(data, source).body
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
