@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from boxrl.network.lowering.integers import Within
 from boxrl.network.lowering.reductions import MAX_PRODUCT_TERMS
 from boxrl.network.model import load_model
 from boxrl.network.ops.affine import Scale
+from boxrl.network.ops.smooth import Erf
 from tests.models import build, node
 from tests.network.cases import ML, f32, ints, positive, w
 
@@ -42,6 +44,41 @@ def assert_reads(proto):
 
 def uncertainty(model):
     return max(getattr(n.op, "uncertainty", 0) for n in model.graph.nodes)
+
+
+def test_float64_constants_that_onnxruntime_takes_for_neutral_are_uncertain():
+    for op, near, neutral in (
+        ("Mul", 1 + 1e-8, 1),
+        ("Div", 1 - 1e-8, 1),
+        ("Add", 1e-50, 0),
+        ("Sub", 1e-50, 0),
+    ):
+        steps = chain(("Neg",), (op, "c"), ("Neg",))
+        model = load_model(build(steps, {"x": (1,)}, weights={"c": np.float64(near)}, dtype=np.float64))
+        assert uncertainty(model) * near >= abs(near - neutral)
+
+
+def test_a_power_that_onnxruntime_takes_for_a_square_is_not_misread():
+    nodes = [
+        node("ReduceMean", ["x"], ["m"], axes=[-1]),
+        node("Sub", ["x", "m"], ["d"]),
+        node("Pow", ["d", "four"], ["p"]),
+        node("ReduceMean", ["p"], ["v"], axes=[-1]),
+        node("Add", ["v", "epsilon"], ["e"]),
+        node("Sqrt", ["e"], ["s"]),
+        node("Div", ["d", "s"], ["n"]),
+        node("Mul", ["n", "a"], ["g"]),
+        node("Add", ["g", "a"], ["y"]),
+    ]
+    weights = {"four": f32(4), "epsilon": f32(0.1), "a": w(4)}
+    with suppress(Unsupported):
+        assert_reads(build(nodes, {"x": (1, 4)}, weights=weights, opset=17))
+
+
+def test_the_allowance_for_erf_covers_its_float64_replay():
+    model = load_model(build(chain(("Erf",)), {"x": (50,)}, dtype=np.float64))
+    x, erf = np.linspace(-2, 2, 50), Erf()
+    assert (np.abs(model.replay(x) - erf.forward(x)) <= erf.error(x, x, x.dtype)).all()
 
 
 IMAGE = {"x": (1, 1, 4, 4)}

@@ -30,6 +30,8 @@ _PATTERN_OPERATORS = frozenset({"Erf", "Tanh", "ReduceMean"})
 _GELU_GAIN, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 _PATTERN_CONSTANTS = (0.5, 1, 2, 3, 2**0.5, 0.5**0.5, _GELU_GAIN, _GELU_CUBIC, _GELU_GAIN * _GELU_CUBIC)
 _PATTERN_TOLERANCE = 1e-4
+# It drops a node whose constant, once rounded to float32, would change nothing.
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 def _chain(combine: Callable[[Tensor, Tensor], Tensor]) -> Rule:
@@ -41,6 +43,9 @@ def _as_recognised(call: Call, operand: Tensor) -> Tensor:
     if not (operand.fixed and operand.is_float and operand.size == 1):
         return operand
     value, epsilon = operand.array.item(), float(np.finfo(operand.dtype).eps)
+    neutral = _NEUTRAL.get(call.proto.op_type)
+    if float(np.float32(value)) == neutral != value:
+        operand = operand._replace(uncertainty=operand.uncertainty + abs(1 - neutral / value) + epsilon)
     for known in _PATTERN_CONSTANTS:
         near = 0 < abs(value - known) <= known * (_PATTERN_TOLERANCE + epsilon)
         if near and call.context.operators & _PATTERN_OPERATORS:
@@ -59,7 +64,10 @@ def _sum(call: Call) -> Tensor:
 
 def _power(call: Call) -> Tensor:
     base, exponent = call[0], _as_recognised(call, call[1])
-    power = algebra.scalar(exponent)
+    power, result = algebra.scalar(exponent), call.proto.output[0]
+    is_averaged = power != 2 and not base.fixed and call.context.feeds(result, "ReduceMean")
+    if is_averaged and not call.context.keeps("Pow", result):
+        raise Unsupported("this onnxruntime takes it for the square in a layer normalisation")
     if power is not None and base.is_float:
         base = aligned(base, exponent)[0]
         return base if power == 1 else apply(Square() if power == 2 else Power(power), base)

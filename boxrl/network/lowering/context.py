@@ -1,5 +1,6 @@
 """What rules need to know of the whole model."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import onnx
@@ -16,6 +17,9 @@ class Context:
     @cached_property
     def operators(self) -> frozenset[str]:
         return frozenset(_makers(self._model.graph).values())
+
+    def feeds(self, tensor: str, operator: str) -> bool:
+        return any(node.op_type == operator and tensor in node.input for node in _nodes(self._model.graph))
 
     def keeps(self, operator: str, tensor: str) -> bool:
         """Whether `operator` still computes `tensor` once onnxruntime has optimised the model."""
@@ -41,8 +45,11 @@ class Context:
 
 def _makers(graph: onnx.GraphProto) -> dict[str, str]:
     """The operator that computes each tensor, in branches too."""
-    found = {name: node.op_type for node in graph.node for name in node.output}
+    return {name: node.op_type for node in _nodes(graph) for name in node.output}
+
+
+def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
+        yield node
         for attribute in node.attribute:
-            found |= _makers(attribute.g)
-    return found
+            yield from _nodes(attribute.g)

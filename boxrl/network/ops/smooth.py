@@ -74,6 +74,10 @@ class Erf(Smooth):
     def derivative(self, x: Node, y: Node) -> Node:
         return Scale(2 / math.sqrt(math.pi))(Exp()(Scale(-1.0)(Square()(x))))
 
+    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+        # onnx's reference evaluator, which replays float64, rounds the result to float32.
+        return super().error(lower, upper, min(np.dtype(dtype), np.dtype(np.float32)))
+
 
 class Atan(Smooth):
     bends = (0.0,)
