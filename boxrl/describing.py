@@ -1,7 +1,7 @@
 """What a network and a property consist of, and which methods can handle them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from boxrl.arrays import Shape
 from boxrl.binding.models import ModelSources, open_model
 from boxrl.deadline import Deadline
 from boxrl.errors import OutOfTime, Unsupported
+from boxrl.network.graph import Graph
 from boxrl.network.model import Model
 from boxrl.network.ops.kinds import Affine
 from boxrl.network.outline import leaves, tensor_shapes
@@ -18,6 +19,14 @@ from boxrl.network.ports import Port
 from boxrl.network.simplest import operator_counts
 from boxrl.network.work import count_work
 from boxrl.problem import Problem
+from boxrl.prove import strategy
+from boxrl.prove.build import build_circuit
+from boxrl.prove.circuit import Circuit
+from boxrl.prove.exact.encoding import encode
+from boxrl.prove.finite.cut import cut_at_truncations
+from boxrl.prove.milp.propagation import propagation_campaign
+from boxrl.prove.root import by_intervals
+from boxrl.prove.rounding import DOUBLE, SINGLE
 from boxrl.sources import PropertySource, open_property, pose
 from boxrl.spec.cases import Cases
 
@@ -124,23 +133,48 @@ def _obstacles(model: Model, cases: Cases | None, obstacle: str) -> dict[str, st
     try:
         graph = model.graph
     except Unsupported as error:
-        return found | dict.fromkeys(("gradients", "bound propagation"), str(error))
-    if cases is None:
-        return found
-    from boxrl.prove import strategy
-    from boxrl.prove.build import build_circuit
-    from boxrl.prove.rounding import DOUBLE, SINGLE
+        found |= dict.fromkeys(("gradients", "bound propagation", "exact engine"), str(error))
+        return found | {"finite domains": _refusal(lambda: _require_truncations(model))}
+    with np.errstate(all="ignore"):
+        if cases is not None:
+            found |= _bound_obstacles(graph, cases)
+        exact = _refusal(lambda: encode(graph, Deadline(COUNTING_SECONDS), covers_model=True))
+    return found | {"exact engine": exact, "finite domains": "needed only where an operator stops the bounds"}
 
+
+def _refusal(attempt: Callable[[], object]) -> str:
     try:
-        with np.errstate(all="ignore"):
-            work = DOUBLE if any(node.dtype == DOUBLE for node in graph.nodes) else SINGLE
-            build_circuit(graph, cases, work, covers_model=True)
+        attempt()
     except Unsupported as error:
-        return found | {"bound propagation": str(error)}
+        return str(error)
+    except OutOfTime:
+        return f"it was not set up within {COUNTING_SECONDS:g} s; check may still reach it"
+    return ""
+
+
+def _require_truncations(model: Model) -> None:
+    if cut_at_truncations(model) is None:
+        raise Unsupported("the model truncates no input to an integer")
+
+
+def _bound_obstacles(graph: Graph, cases: Cases) -> dict[str, str]:
+    work = DOUBLE if any(node.dtype == DOUBLE for node in graph.nodes) else SINGLE
+    try:
+        circuit = build_circuit(graph, cases, work, covers_model=True)
+    except Unsupported as error:
+        return {"bound propagation": str(error)}
     free = int((cases.inner_upper > cases.inner_lower).sum(axis=1).max())
     most, fewest = strategy.MOST_SPLIT_INPUTS, strategy.FEWEST_INPUTS_FOR_NEURONS
-    return found | {
+    too_few = f"fewer than {fewest} inputs are free" * (free < fewest)
+    return {
         "bound propagation": "",
         "input splitting": f"more than {most} inputs are free" * (free > most),
-        "neuron splitting": f"fewer than {fewest} inputs are free" * (free < fewest),
+        "neuron splitting": too_few,
+        "constraint propagation": too_few or _refusal(lambda: _require_squeezed(circuit, cases)),
     }
+
+
+def _require_squeezed(circuit: Circuit, cases: Cases) -> None:
+    root = by_intervals(circuit, *({0: ends[:1, circuit.free]} for ends in (cases.lower, cases.upper)))
+    if not propagation_campaign(root, cases, Deadline(COUNTING_SECONDS), 0, np.arange(len(cases.members))):
+        raise Unsupported("the conditions leave most ReLUs room")

@@ -118,7 +118,7 @@ def _reads(node: onnx.NodeProto) -> list[str]:
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
         own = {name for inner in graph.node for name in inner.output}
-        own.update(value.name for value in (*graph.input, *graph.initializer))
+        own.update([value.name for value in graph.input], [tensor.name for tensor in graph.initializer])
         wanted = [*(name for inner in graph.node for name in _reads(inner)), *(v.name for v in graph.output)]
         names += [name for name in wanted if name not in own]
     return list(dict.fromkeys(names))

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import boxrl
-from tests.export.support import vnnlib
+from tests.export.support import vnnlib, weights
 from tests.models import build, cnn, mlp, node
 
 
@@ -41,7 +41,12 @@ def test_describe_names_what_stops_a_method():
     assert "not supported" in found["gradients"]
     assert "no bound" in reasons(mlp([2, 2]), vnnlib(2, 2, "(>= Y_0 1)", box=None))["bound propagation"]
     found = reasons(cnn(), vnnlib(192, 4, "(>= Y_0 1)"))
-    assert [name for name, reason in found.items() if reason] == ["input splitting"]
+    stopped = {name for name, reason in found.items() if reason} - {"exact engine"}
+    assert stopped == {"input splitting", "constraint propagation", "finite domains"}
+    assert not reasons(mlp([2, 2, 2]), None)["exact engine"]
+    assert "too large" in reasons(cnn(size=256), None)["exact engine"]
+    lookup = [node("Cast", ["x"], ["i"], to=7), node("Gather", ["t", "i"], ["y"])]
+    assert not reasons(build(lookup, {"x": (1,)}, weights=weights(t=(2,))), None)["finite domains"]
 
 
 def test_describe_stops_counting(monkeypatch):
