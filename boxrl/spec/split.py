@@ -30,7 +30,7 @@ class _Region(NamedTuple):
     bounds: list[Atom]
     ties: _Case
     cases: _CasesInBox
-    safe_sizes: dict[Variable, tuple[float, tuple[Atom, ...]]]
+    safe_sizes: dict[Variable, tuple[float, list[tuple[Atom, ...]]]]  # the least, and all who have one
 
 
 class _Box(NamedTuple):
@@ -84,8 +84,10 @@ class _Chunk:
             self._box_cells += max(self._input_count, bound_count // 2)
         region.cases.setdefault(tuple(dict.fromkeys(rows)) or (self._rows.always,), []).append(atoms)
         for variable, size in safe_sizes:
-            if variable not in region.safe_sizes or size < region.safe_sizes[variable][0]:
-                region.safe_sizes[variable] = size, atoms
+            least, sources = region.safe_sizes.get(variable, (size, [atoms]))
+            if sources[-1] is not atoms:
+                sources.append(atoms)
+            region.safe_sizes[variable] = min(least, size), sources
         self._work += 1 + len(rows) + len(bounds) // 16  # bounds that cases share cost little
         cells = max(self._box_cells, len(self._rows.directions) * len(self._terms))
         # What makes the first case large is often shared by the next ones.
@@ -103,10 +105,10 @@ class _Chunk:
 
     def _add_overflow_cases(self, region: _Region, outer: Array) -> None:
         """Slack cannot cover an overflow, so a proof must also show that no operand is that large."""
-        for variable, (size, atoms) in region.safe_sizes.items():
+        for variable, (size, sources) in region.safe_sizes.items():
             for sign, side in ((1, variable.position), (-1, variable.position + self._input_count)):
                 if variable.is_output or outer[side] >= size:
-                    region.cases.setdefault((self._rows.at_least(variable, sign, size),), []).append(atoms)
+                    region.cases.setdefault((self._rows.at_least(variable, sign, size),), []).extend(sources)
 
     def _tied_sides(self, region: _Region, outer: Array) -> Array | None:
         """The box's sides under its ties. In a finite box, ties whose arithmetic may overflow are ignored."""
