@@ -16,6 +16,7 @@ from boxrl.network.ops.products import Maximum
 from boxrl.network.rational import RationalNetwork, Scaled, multiplications, plus, scaled
 from boxrl.prove.exact.noise import ChainNoise
 from boxrl.prove.exact.system import Noise, Ranges, Sums, System, Units
+from boxrl.prove.halves import with_separate_readings
 
 MAX_COLUMNS = 3_000
 # Multiplications of long integers: for one layer's matrix, and between two looks at the clock.
@@ -30,6 +31,7 @@ ONE = np.zeros(1, int)
 def encode(graph: Graph, deadline: Deadline, *, covers_model: bool) -> System:
     if max(node.size for node in graph.nodes) > MAX_COLUMNS:
         raise Unsupported(TOO_LARGE)
+    graph = with_separate_readings(graph) if covers_model else graph
     encoder = _Encoder(graph, deadline, covers_model)
     inputs = encoder.columns[graph.inputs[0]] = encoder.new_columns(graph.inputs[0].size)
     outputs = encoder.place(_expanded(graph), is_output=True)
