@@ -86,7 +86,10 @@ class RationalNetwork:
         if isinstance(op, Dense | Conv):
             whole, denominator = self._with_integers(op)
             return Scaled(whole.linear(*numerators), common * denominator)
-        result = scaled(op.linear(*numerators))
+        try:
+            result = scaled(op.linear(*numerators))
+        except (OverflowError, ValueError, ZeroDivisionError):
+            raise Unsupported("the network divides by zero, or has a factor that is not finite") from None
         return Scaled(result.numerators, common * result.denominator)
 
     def _with_integers(self, op: Dense | Conv) -> tuple[Affine, int]:

@@ -8,8 +8,12 @@ import pytest
 import boxrl
 from boxrl.deadline import Deadline
 from boxrl.errors import Unsupported
+from boxrl.problem import Problem
 from boxrl.prove.exact.engine import Engine
+from boxrl.prove.prover import Prover
+from boxrl.prove.workers import Workers
 from boxrl.sources import open_model, open_property, pose
+from boxrl.witness import judge
 from tests.exact import plain
 from tests.exact.plain import box, literal, vnnlib
 from tests.exact.test_real import TRIPLE, unary, with_constants
@@ -20,18 +24,34 @@ def prove(model, prop):
     return boxrl.check(model, prop, search=False, jobs=1, cache=False, timeout=30)
 
 
+def posed(model, prop, semantics="both"):
+    problem = pose(open_model(model), open_property(prop), Deadline())
+    return Problem(problem.model, problem.prop._replace(semantics=semantics))
+
+
+def closes(problem, cases, left):
+    try:
+        with np.errstate(all="ignore"):
+            list(Engine(problem, cases, Deadline(30), covers_model=True).close(left, left))
+    except Unsupported:
+        return False
+    return True
+
+
 def engine_proves(model, prop):
     """For the floats alone, with nothing else to hide a mistake."""
-    deadline = Deadline(30)
-    problem = pose(open_model(model), open_property(prop), deadline)
-    for cases in problem.cases():
-        left = np.ones((len(cases.lower), len(cases.members)), bool)
-        try:
-            with np.errstate(all="ignore"):
-                list(Engine(problem, cases, deadline, covers_model=True).close(left, left))
-        except Unsupported:
-            return False
-    return True
+    problem = posed(model, prop)
+    return all(closes(problem, c, np.ones((len(c.lower), len(c.members)), bool)) for c in problem.cases())
+
+
+def provers_together_prove(problem):
+    """The engine takes what the float prover leaves, and no hint reaches the gate."""
+    [cases] = problem.cases()
+    prover = Prover(problem.model, cases, Deadline(30), Workers(1))
+    while not prover.finished:
+        prover.step()
+    assert "failed" not in prover.reason
+    return closes(problem, cases, prover.open)
 
 
 def chain(*steps):
@@ -115,11 +135,50 @@ def test_a_rational_witness_is_a_candidate():
     assert result.counterexample.inputs["x"] == 1e6
 
 
-def test_typed_comparisons_count():
-    def prop(assertion):
-        head = "(vnnlib-version <2.0>) (declare-network f (declare-input X float32 [1,1])"
-        head += " (declare-output Y float32 [1,1]))"
-        return f"{head} (assert (>= X[0,0] 0.25)) (assert (<= X[0,0] 0.5)) (assert {assertion})".encode()
+def typed(*assertions):
+    head = "(vnnlib-version <2.0>) (declare-network f (declare-input X float32 [1,1])"
+    head += " (declare-output Y float32 [1,1]))"
+    return " ".join([head, *(f"(assert {a})" for a in assertions)]).encode()
 
-    assert engine_proves(unary("Relu"), prop("(> Y[0,0] 0.5)"))
-    assert not engine_proves(unary("Relu"), prop("(<= (+ Y[0,0] 16777216.0) 16777216.0)"))
+
+def test_typed_comparisons_count():
+    bounds = "(>= X[0,0] 0.25)", "(<= X[0,0] 0.5)"
+    assert engine_proves(unary("Relu"), typed(*bounds, "(> Y[0,0] 0.5)"))
+    assert not engine_proves(unary("Relu"), typed(*bounds, "(<= (+ Y[0,0] 16777216.0) 16777216.0)"))
+
+
+def test_an_overflow_guard_stands_for_every_conjunction():
+    """Each product is below the next until both overflow. The sooner to do so is in an empty case."""
+    sooner, later = (f"(>= (* Y[0,0] {10**n}.0) (* Y[0,0] {10 ** (n + 1)}.0))" for n in (34, 29))
+    prop = typed("(>= X[0,0] 1.0)", f"(<= X[0,0] {10**12}.0)", f"(or (and (< Y[0,0] 0.0) {sooner}) {later})")
+    problem = posed(unary("Relu"), prop, "typed")
+    assert judge(problem, np.array([1e11]))
+    assert not provers_together_prove(problem)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_integer_bound_is_read_as_the_gate_reads_it(sign):
+    model = build([node("Cast", ["x"], ["y"], to=1)], {"x": (1, 1)}, dtype={"x": np.int32})
+    almost = "2." + "9" * 20
+    prop = vnnlib(1, 1, f"(>= X_0 -{almost})", f"(<= X_0 {almost})", f"(= Y_0 {3 * sign})")
+    assert judge(posed(model, prop), np.array([3.0 * sign]))
+    assert not engine_proves(model, prop)
+
+
+@pytest.mark.parametrize("activation", ["Abs", "Relu"])
+@pytest.mark.parametrize("reader", [("Ceil", ["h"]), ("Mul", ["h", "b"])])
+def test_the_readers_of_a_float16_tensor_may_see_different_values(activation, reader):
+    """Concat gets h rounded, and its other reader may get it in float32."""
+    nodes = [
+        node("Mul", ["x", "a"], ["z"]),
+        node(activation, ["z"], ["h"]),
+        node(*reader, ["g"]),
+        node("Concat", ["h", "g"], ["y"], axis=0),
+    ]
+    weights = {"a": np.float16([3.003]), "b": np.float16([1.1015625])}
+    model = build(nodes, {"x": (1,)}, weights=weights, dtype=np.float16)
+    replay, low, high = open_model(model).replay, 0.3330078125, 0.375
+    excess = max(replay(x) @ [-1.1015625, 1] for x in np.linspace(low, high, 200)[:, None])
+    prop = vnnlib(1, 2, *box(1, low, high), f"(>= (- Y_1 (* 1.1015625 Y_0)) {literal(excess)})")
+    assert not provers_together_prove(posed(model, prop))
+    assert not engine_proves(model, prop)

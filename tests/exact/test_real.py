@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import subprocess
 import sys
 from fractions import Fraction
@@ -18,6 +17,7 @@ from tests.exact.plain import box, literal, vnnlib
 from tests.models import build, cnn, layered, node
 
 ROOT = Path(__file__).parents[2]
+EXAMPLES, MANUAL = ROOT / "examples/exact", (ROOT / "docs/exact.md").read_text()
 TRIPLE = layered([([[3]], [0])])
 TINY = Fraction(1, 10**30)
 
@@ -183,7 +183,7 @@ def test_several_witnesses():
 
 
 def test_the_cache_keeps_the_arithmetics_apart():
-    files = ROOT / "examples/exact/absorb.onnx", ROOT / "examples/exact/absorbed.vnnlib"
+    files = EXAMPLES / "absorb.onnx", EXAMPLES / "absorbed.vnnlib"
     for is_cached in (False, True):
         over_reals, in_floats = real(*files, cache=True), boxrl.check(*files)
         assert (over_reals.verdict, in_floats.verdict) == ("holds", "violated")
@@ -208,12 +208,30 @@ def test_decimals_that_end_are_exact(number):
 
 @pytest.mark.parametrize(
     ("command", "verdict"),
-    re.findall(r"`boxrl (check .*?)` \| `(\w+)`", (ROOT / "docs/exact.md").read_text()),
+    re.findall(r"`boxrl (check .*?)` \| `(\w+)`", MANUAL),
 )
 def test_the_manual_s_examples(command, verdict):
-    arguments = [sys.executable, "-m", "boxrl", *shlex.split(command)]
-    run = subprocess.run(arguments, cwd=ROOT / "examples/exact", capture_output=True, text=True, check=False)
-    assert run.stdout.split()[0] == verdict
+    _, model, prop, *flags = command.split()
+    keywords = {flag.removeprefix("--"): value for flag, value in zip(flags[::2], flags[1::2], strict=True)}
+    assert boxrl.check(EXAMPLES / model, EXAMPLES / prop, jobs=1, **keywords).verdict == verdict
+
+
+def test_the_manual_s_console_run():
+    command, shown = re.search(r"\$ boxrl (.*?)\n(.*?)```", MANUAL, re.DOTALL).groups()
+    arguments = [sys.executable, "-m", "boxrl", *command.split()]
+    run = subprocess.run(arguments, cwd=EXAMPLES, capture_output=True, text=True, check=False)
+    assert run.stdout.split()[0] == shown.split()[0]
+    assert set(shown.splitlines()[1:]) <= set(run.stdout.splitlines())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("step", [("Div", 0), ("Mul", np.inf), ("Add", np.inf)])
+def test_a_network_with_no_real_value_is_undecided(step):
+    nodes = [node(step[0], ["x", "c"], ["z"]), node("Min", ["z", "one"], ["y"])]
+    model = build(nodes, {"x": (1, 1)}, weights={"c": np.float32(step[1]), "one": np.float32(1)})
+    result = real(model, vnnlib(1, 1, *box(1, 1, 2), "(>= Y_0 1)"), timeout=0.3)
+    assert result.verdict == "unknown"
+    assert "Error" not in result.reason
 
 
 def test_edge_cases(benchmarks):

@@ -10,7 +10,7 @@ import numpy as np
 from boxrl.problem import Problem
 from boxrl.prove.exact.system import Ranges, System
 from boxrl.spec.algebra import add, negate, polynomial_of, value_of
-from boxrl.spec.element_types import VariableTypes, finite_range
+from boxrl.spec.element_types import VariableTypes, finite_range, is_integral
 from boxrl.spec.formula import Bounds, Comparison, Formula, Polynomial, Variable
 from boxrl.spec.numbers import float_above
 
@@ -46,14 +46,14 @@ class Conditions:
                 continue
             rounded = self._types.inputs.round(atom.positions, atom.values).tolist()
             for (position, is_upper, is_strict, exact), nearest in zip(atom.each(), rounded, strict=True):
-                # A float64 may not tell apart the number from the integers around it.
-                is_rounded = (
-                    self._system.covers_model and self._types.of(Variable(False, position)).kind == "f"
-                )
-                if is_rounded and math.isinf(nearest):
-                    continue
                 column, sign = int(inputs[position]), 1 if is_upper else -1
-                limit = sign * (Fraction(nearest) if is_rounded else exact)
+                limit = sign * exact
+                if self._system.covers_model:
+                    if math.isinf(nearest):
+                        continue
+                    # The gate compares an integer with the number's float64, which may be the looser.
+                    is_whole = is_integral(self._types.of(Variable(False, position)))
+                    limit = max(limit, sign * Fraction(nearest)) if is_whole else sign * Fraction(nearest)
                 ends = ranges.upper if is_upper else ranges.lower
                 ends[column] = sign * min(sign * ends[column], float_above(limit))
                 yield Condition(

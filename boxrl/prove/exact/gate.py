@@ -62,7 +62,8 @@ class ExactGate:
         if any(is_integral(self._types.of(variable)) for variable in fractional):
             return None
         try:
-            y = self._violating_outputs(x)
+            with np.errstate(all="ignore"):
+                y = self._violating_outputs(x)
         except Unsupported as error:
             self.obstacle = str(error)
             return None

@@ -59,16 +59,14 @@ def enclose_outputs(model: Model, nearest: Array, deadline: Deadline) -> Iterato
     cases = Cases(-wide, wide, -wide, wide, terms, *(no_rows,) * 6, lambda *_: TRUE)
     circuit = build_circuit(model.graph, cases, DOUBLE, covers_model=False)
     last = circuit.last
-    with np.errstate(all="ignore"):
-        root = by_intervals(circuit, *({0: np.nextafter(nearest, end)[None]} for end in (-np.inf, np.inf)))
+    root = by_intervals(circuit, *({0: np.nextafter(nearest, end)[None]} for end in (-np.inf, np.inf)))
     yield root.lower[last][0], root.upper[last][0]
     rows = both_sides(np.zeros(len(terms), int), np.arange(len(terms)), root.centre)
-    with np.errstate(all="ignore"):
-        for _ in tighten(root, None, Workers(1), deadline):
-            pass
-        for chunk in root.chunks(last, len(rows[0])):
-            deadline.check()
-            owners, neurons, signs = (column[chunk] for column in rows)
-            planes = root.neuron_planes(last, owners, neurons, signs)
-            root.narrow(last, owners, neurons, signs, root.minimum(planes, owners))
+    for _ in tighten(root, None, Workers(1), deadline):
+        pass
+    for chunk in root.chunks(last, len(rows[0])):
+        deadline.check()
+        owners, neurons, signs = (column[chunk] for column in rows)
+        planes = root.neuron_planes(last, owners, neurons, signs)
+        root.narrow(last, owners, neurons, signs, root.minimum(planes, owners))
     yield root.lower[last][0], root.upper[last][0]
