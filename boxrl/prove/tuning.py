@@ -16,6 +16,7 @@ from boxrl.prove.enclosure import Enclosure, Planes, for_rows
 from boxrl.prove.goal import Goal
 from boxrl.prove.parts import OFFSET, OFFSET_CHANGE, SLOPE, SLOPE_CHANGE
 from boxrl.prove.rounding import DOUBLE, dot
+from boxrl.prove.tilts import Tilts
 
 
 class Pace(NamedTuple):
@@ -79,6 +80,7 @@ class Tuner:
         self.typical: dict[int, Array] = {}  # the same, averaged over the last few passes
         layers = enclosure.circuit.layers
         self._lines = {k: for_rows(enclosure.tables[k], owners, axis=1) for k in range(1, top + 1)}
+        self._tilts = {k: Tilts(enclosure, k, owners) for k in self._lines if Tilts.fits(enclosure, k)}
         self._sides = {k: s for k, s in (sides or {}).items() if s.any()}
         self.best_settings: dict[int, Array] = {}
         self._pressure: tuple[Array, dict[int, Array]] | None = None
@@ -150,6 +152,8 @@ class Tuner:
             self._free[k] * self.settings[k] + self._changes[k] if k in self._free else lines[SLOPE_CHANGE]
         )
         slopes += lines[SLOPE]
+        if k in self._tilts:
+            self._tilts[k].tilt(coefficients, slopes, offsets)
         self.passes[k] = Pass(coefficients, slopes, offsets)
         on_neurons = coefficients * slopes
         gain = dot(coefficients, offsets).astype(DOUBLE)
@@ -172,6 +176,8 @@ class Tuner:
             lines = slopes * neurons
             lines += offsets
             results[k] = layer.gather(lines)
+            if k in self._tilts:
+                self._tilts[k].step(coefficients, neurons)
             if k in self._free:
                 gradient = np.maximum(coefficients, self._gradients[k], out=self._gradients[k])
                 gradient *= self._free[k]
@@ -207,7 +213,7 @@ class Tuner:
         best, best_planes = self.enclosure.minimum(planes, self.owners), planes
         if self._averages:
             self.best_settings = {k: values.copy() for k, values in self.settings.items()}
-        if not self._free and not also:
+        if not (self._free or self._tilts or also):
             return best, planes
         adam, rates = Adam(self._values), self._rates(pace)
         for step in range(pace.steps):

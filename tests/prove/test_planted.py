@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import boxrl
@@ -19,6 +19,7 @@ from tests.prove.planting import (
     pose,
     random_box,
     random_graph,
+    run_provers,
 )
 
 seeds = st.integers(0, 2**32)
@@ -26,7 +27,7 @@ radii = st.sampled_from([0.0, 1e-6, 1e-3, 0.1, 1.0])
 
 
 def quick(examples):
-    return settings(max_examples=examples, derandomize=True, deadline=None)
+    return settings(max_examples=examples, derandomize=True, deadline=None, phases=[Phase.generate])
 
 
 def assert_never_proved(rng, proto, radius, work=100_000):
@@ -68,6 +69,29 @@ def test_splitting_neurons(seed, radius):
 @given(seeds, st.sampled_from([1e-5, 0.05]))
 def test_convolutions_and_pools(seed, radius):
     assert_never_proved(np.random.default_rng(seed), cnn(seed=seed), radius)
+
+
+@quick(8)
+@given(seeds, st.sampled_from([3, 9, 45]), st.sampled_from([2, 20]), st.sampled_from([1, 2]))
+def test_each_of_many_boxes_stays_open_while_it_has_a_witness(seed, inputs, count, jobs):
+    """Bounds are short decimals, and some inputs are pinned to decimals that no float equals."""
+    rng = np.random.default_rng(seed)
+    model = load_model(random_graph(rng, inputs, PIECEWISE, depth=2))
+    lower = rng.normal(size=(count, inputs)).round(2)
+    lower[:, 1] = 0.1
+    upper = (lower + 0.2 * (rng.random(lower.shape) < 0.7) * (lower != 0.1)).round(2)
+    points = [highest_point(rng, model, *box) for box in zip(lower, upper, strict=True)]
+    heights = np.array([model.replay(x)[0] for x in points])
+    limit = np.sort(heights)[count // 2]
+    boxes = [
+        "(and " + " ".join(f"(>= X_{i} {low[i]}) (<= X_{i} {high[i]})" for i in range(inputs)) + ")"
+        for low, high in zip(lower, upper, strict=True)
+    ]
+    problem = pose(model, [], [], [f"(or {' '.join(boxes)})", f"(>= Y_0 {number(limit)})"])
+    (cases,), (prover,) = problem.cases(), run_provers(problem, 100_000, jobs)
+    for x in np.array(points)[heights >= limit]:
+        assert judge(problem, x)
+        assert prover.open[((cases.lower <= x) & (x <= cases.upper)).all(axis=1)].any()
 
 
 def with_room(seed, proto, radius, room):
