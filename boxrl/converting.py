@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
+import numpy as np
+
 from boxrl.binding.models import ModelSources
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError, Unsupported
@@ -61,7 +63,8 @@ def convert(
         Problem(problem.model, problem.prop._replace(semantics="exact")), to, form, extended
     )
     try:
-        parts = tuple(converter.parts())
+        with np.errstate(all="ignore"):
+            parts = tuple(converter.parts())
     except Unsupported as error:
         raise BoxRLError(
             f"{problem.prop.source} on {problem.model.source} cannot be written as {to}: {error}"

@@ -99,7 +99,7 @@ def _cause(answer: Answer, point: Array | None) -> str:
 
 
 def _through_gate(problem: Problem, piece: Piece, point: Array, request: Request) -> Outcome | None:
-    reach = REPAIR_REACH * (piece.upper - piece.lower) + 1e-6 * np.maximum(np.abs(point), 1)
+    reach = REPAIR_REACH * piece.upper - REPAIR_REACH * piece.lower + 1e-6 * np.maximum(np.abs(point), 1)
     inside = np.clip(point, *piece.inner)
     if request.options.arithmetic == "float":
         for candidate in (point, inside) if (np.abs(inside - point) <= reach).all() else (point,):

@@ -72,5 +72,5 @@ def _totals(problem: Problem, cases: Cases) -> list[Sum]:
 
 
 def require_bounded(problem: Problem, piece: Piece) -> None:
-    if len(loose := np.flatnonzero(~np.isfinite(piece.upper - piece.lower))):
+    if len(loose := np.flatnonzero(~(np.isfinite(piece.lower) & np.isfinite(piece.upper)))):
         raise Unsupported(f"the input {problem.prop.name_of(Variable(False, int(loose[0])))} has no bound")

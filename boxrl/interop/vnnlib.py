@@ -11,13 +11,13 @@ import numpy as np
 from boxrl.arrays import Array, Shape
 from boxrl.errors import Unsupported
 from boxrl.interop.polytopes import Piece
+from boxrl.spec.algebra import HOLDS, MIRRORED
 from boxrl.spec.formula import And, Bounds, Comparison, Formula, Monomial, Or
 from boxrl.spec.numbers import nearest_float
 from boxrl.spec.walk import each, walk
 
 NETWORK = "N"
 MAX_QUERY_CHARACTERS = 2**29
-_FLIPPED = {"<=": ">=", "<": ">", "==": "==", "!=": "!="}
 
 
 def decimal(value: float) -> str:
@@ -118,14 +118,12 @@ class Query:
     def _atom(self, terms: Sequence[tuple[Monomial, float]], relation: str, limit: float) -> str:
         """The sum of the terms against the limit, in the plainest way."""
         if not terms:
-            return self._constant(
-                {"<=": limit >= 0, "<": limit > 0, "==": limit == 0, "!=": limit != 0}[relation]
-            )
+            return self._constant(HOLDS[relation](0, limit))
         names = [[self._names[v.is_output][v.position] for v in monomial] for monomial, _ in terms]
         first, *others = factors = [factor for _, factor in terms]
-        if not others or (others == [-first] and limit == 0):
+        if (others == [-first] and limit == 0) if others else math.isfinite(limit / first):
             right = _joined("*", names[1]) if others else decimal(limit / first)
-            return f"({relation if first > 0 else _FLIPPED[relation]} {_joined('*', names[0])} {right})"
+            return f"({relation if first > 0 else MIRRORED[relation]} {_joined('*', names[0])} {right})"
         products = [[decimal(c)] * (c != 1) + name for name, c in zip(names, factors, strict=True)]
         return f"({relation} {_joined('+', [_joined('*', p) for p in products])} {decimal(limit)})"
 

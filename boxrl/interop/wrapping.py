@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxrl.arrays import Array, Shape
+from boxrl.arrays import Array, DType, Shape
 from boxrl.errors import Unsupported
 from boxrl.interop.polytopes import Piece, Row, Sum
 from boxrl.network.graph import Graph, Node, placeholder
@@ -31,6 +31,7 @@ class Wrapping(NamedTuple):
         (source,), (result,) = graph.inputs, graph.outputs
         if not self.totals:
             return graph
+        self._require_fit(source.dtype)
         start = x = placeholder(source.shape, source.dtype)
         if self.lower:
             lower, upper = np.reshape(self.lower, x.shape), np.reshape(self.upper, x.shape)
@@ -46,6 +47,14 @@ class Wrapping(NamedTuple):
             excess = Relu()(Shift(-np.array(self.limits))(total))
             total = Dense(np.tile([1.0, 0.0], (total.size, 1)))(excess)
         return Graph([start], [total])
+
+    def _require_fit(self, dtype: DType) -> None:
+        """A factor that became 0 or infinite in the model's type would change the question."""
+        kind, factors = np.finfo(dtype), [factor for total in self.totals for _, factor in total]
+        numbers = (*factors, *self.limits, *self.lower, *self.upper)
+        lost = [factor for factor in factors if abs(factor) < float(kind.smallest_normal)]
+        if lost := lost or [number for number in numbers if abs(number) > float(kind.max) / 2]:
+            raise Unsupported(f"the number {lost[0]:g} does not fit a layer in {dtype}")
 
     def _matrix(self, size: int, is_output: bool) -> Array:
         entries = [

@@ -162,8 +162,10 @@ def test_neuron_files_evaluate_as_the_network(to, model, tmp_path):
         (NET, vnnlib(2, 2, "(>= (* Y_0 X_1) 1)"), "vnnlib", r"X_1 \* Y_0 is not linear"),
         (NET, vnnlib(2, 2, "(>= Y_0 1)", box=None), "vnnlib", "X_0 has no bound"),
         (NET, vnnlib(2, 2, "(>= Y_0 1)"), "smt", "one of vnnlib"),
+        (NET, vnnlib(2, 2, "(<= (* 1e-50 (+ Y_0 Y_1)) -1e-50)"), "vnnlib", "1e-50 does not fit"),
+        (NET, vnnlib(2, 2, "(<= (+ (* 1e39 Y_0) Y_1) 1)"), "vnnlib", r"1e\+39 does not fit"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_what_a_format_cannot_express_is_named(model, prop, to, message, tmp_path):
     with pytest.raises(boxrl.BoxRLError, match=message):
@@ -239,4 +241,10 @@ def test_weights_are_not_merged_where_that_would_blur_the_property_s_region(tmp_
 @pytest.mark.parametrize("to", ["vnnlib", "vnnlib2"])
 def test_limits_on_more_outputs_than_there_are_inputs(to, tmp_path):
     boxrl.convert(mlp([1, 4]), vnnlib(1, 4, "(>= Y_3 -100)"), to=to, out=tmp_path)
+    assert verdict(tmp_path) == "violated"
+
+
+@pytest.mark.parametrize("to", ["vnnlib", "vnnlib2"])
+def test_a_limit_that_a_tiny_factor_would_make_infinite(to, tmp_path):
+    boxrl.convert(NET, vnnlib(2, 2, "(<= (* 1e-320 Y_0) 1)"), to=to, out=tmp_path)
     assert verdict(tmp_path) == "violated"
