@@ -1,14 +1,15 @@
 """A saved model with other inputs or outputs: cut by depth, or with its default inputs set free."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from boxrl.errors import BoxRLError
 from boxrl.network.model import Model
 from boxrl.network.saved import Saved
+from boxrl.network.scopes import reads
 
 if TYPE_CHECKING:
-    from onnx import GraphProto, NodeProto
+    from onnx import GraphProto
 
 _Operands = Mapping[str, Sequence[str]]  # of each tensor that depends on an input, and only such operands
 
@@ -67,17 +68,10 @@ def _positions(graph: "GraphProto", inputs: Sequence[str]) -> tuple[_Operands, d
     operands: dict[str, list[str]] = {name: [] for name in inputs}
     depths = dict.fromkeys(inputs, 0)
     for node in graph.node:  # ONNX lists each node after those that it uses
-        if varying := [operand for operand in _uses(node) if operand in depths]:
+        if varying := [operand for operand in reads(node) if operand in depths]:
             for name in filter(None, node.output):
                 operands[name], depths[name] = varying, 1 + max(map(depths.__getitem__, varying))
     return operands, depths
-
-
-def _uses(node: "NodeProto") -> Iterator[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _uses(inner)
 
 
 def _back_positions(output: str, operands: _Operands) -> dict[str, int]:
@@ -111,7 +105,7 @@ def _between(model: Model, starts: Sequence[str], ends: Sequence[str]) -> Model:
     ports = model.with_outputs(starts).outputs
     proto = model.saved.exposing(ends).parse()
     graph = proto.graph
-    uses = {name: list(_uses(node)) for node in graph.node for name in node.output}
+    uses = {name: reads(node) for node in graph.node for name in node.output}
     needed = _reached(ends, uses, starts.__contains__).keys() - set(starts)
     nodes = [node for node in graph.node if needed.intersection(node.output)]
     weights = [tensor for tensor in graph.initializer if tensor.name in needed]

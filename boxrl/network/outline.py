@@ -1,6 +1,6 @@
 """A saved model as a graph that can be written back: layers in primitives, and all else as it was saved."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple, NoReturn
@@ -24,6 +24,7 @@ from boxrl.network.ops.kinds import Curve
 from boxrl.network.ops.layout import Reshape, Take, Transpose
 from boxrl.network.ops.pooling import MaxPool
 from boxrl.network.ports import Port
+from boxrl.network.scopes import reads
 
 # These operators dissolve, where they are read into nothing but the primitives below.
 _DISSOLVED = frozenset(
@@ -108,22 +109,6 @@ def leaves(model: Model) -> list[Model]:
     return list(dict.fromkeys(leaf for part in model.applications for leaf in leaves(part.model)))
 
 
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
-def _reads(node: onnx.NodeProto) -> list[str]:
-    """The node's operands, and what its branches and loops read from outside."""
-    names = [name for name in node.input if name]
-    for graph in subgraphs(node):
-        own = {name for inner in graph.node for name in inner.output}
-        own.update([value.name for value in graph.input], [tensor.name for tensor in graph.initializer])
-        wanted = [*(name for inner in graph.node for name in _reads(inner)), *(v.name for v in graph.output)]
-        names += [name for name in wanted if name not in own]
-    return list(dict.fromkeys(names))
-
-
 def _no_branch(graph: onnx.GraphProto) -> NoReturn:
     raise Unsupported("branches are carried over")
 
@@ -159,7 +144,7 @@ class _Reader:
         while pending:
             if self._has(pending[-1]):
                 pending.pop()
-            elif missing := [name for name in _reads(self._makers[pending[-1]]) if not self._has(name)]:
+            elif missing := [name for name in reads(self._makers[pending[-1]]) if not self._has(name)]:
                 pending += missing
             else:
                 self._read(self._makers[pending[-1]])
@@ -183,7 +168,7 @@ class _Reader:
         self._tensors[name] = Tensor(held, node.dtype)
 
     def _spelling(self, proto: onnx.NodeProto) -> Spelling:
-        names = _reads(proto)
+        names = reads(proto)
         constants = {name: self._constants[name] for name in names if name in self._constants}
         return Spelling(proto, constants, tuple(name for name in names if name not in constants))
 

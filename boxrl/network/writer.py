@@ -15,9 +15,10 @@ from boxrl.network.ops.convolution import Convolution, ConvTranspose
 from boxrl.network.ops.layout import Concat, Reshape, Take, Transpose
 from boxrl.network.ops.piecewise import Relu
 from boxrl.network.ops.pooling import MaxPool
-from boxrl.network.outline import Carried, Constant, Outline, Spelling, subgraphs
+from boxrl.network.outline import Carried, Constant, Outline, Spelling
 from boxrl.network.rewrites.rewrite import along
 from boxrl.network.rewrites.views import constant_of
+from boxrl.network.scopes import subgraphs
 
 OPSET = 13  # for a model that has none of the default domain. What is written here is the same in all.
 _ARITHMETIC = {Shift: "Add", Scale: "Mul", Divide: "Div"}

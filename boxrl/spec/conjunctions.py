@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from boxrl.deadline import Deadline
+from boxrl.spec.algebra import negate
 from boxrl.spec.formula import And, Atom, Comparison, Formula, Or
 
 
@@ -50,5 +51,5 @@ def conjunctions(formula: Formula, deadline: Deadline) -> Iterator[tuple[Atom, .
 
 def _either_side(comparison: Comparison) -> Or:
     polynomial, _, written = comparison
-    negated = {monomial: -coefficient for monomial, coefficient in polynomial.items()}
+    negated = negate(polynomial)
     return Or((Comparison(polynomial, "<", written), Comparison(negated, "<", written and written[::-1])))

@@ -73,8 +73,7 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
 
 def maximum(a: Tensor, b: Tensor) -> Tensor:
     if a.fixed and b.fixed:
-        checked(np.broadcast_shapes(a.shape, b.shape))
-        return Tensor(np.asarray(np.maximum(a.array, b.array)), a.dtype, max(a.uncertainty, b.uncertainty))
+        return _picked(np.maximum, a, b)
     x, other = (b, a) if a.fixed else (a, b)
     if (limit := scalar(other)) is not None:
         return apply(Clip(limit, np.inf), aligned(x, other)[0])
@@ -83,8 +82,7 @@ def maximum(a: Tensor, b: Tensor) -> Tensor:
 
 def minimum(a: Tensor, b: Tensor) -> Tensor:
     if a.fixed and b.fixed:
-        checked(np.broadcast_shapes(a.shape, b.shape))
-        return Tensor(np.asarray(np.minimum(a.array, b.array)), a.dtype, max(a.uncertainty, b.uncertainty))
+        return _picked(np.minimum, a, b)
     x, other = (b, a) if a.fixed else (a, b)
     if (limit := scalar(other)) is not None:
         return apply(Clip(-np.inf, limit), aligned(x, other)[0])
@@ -174,6 +172,11 @@ def _truth(step: Tensor) -> Tensor:
 def _with_constant(op: type[Shift | Scale | Divide], x: Tensor, constant: Tensor) -> Tensor:
     x = broadcast(x, np.broadcast_shapes(x.shape, constant.shape))
     return apply(op(constant.floats, constant.uncertainty), x)
+
+
+def _picked(choose: np.ufunc, a: Tensor, b: Tensor) -> Tensor:
+    checked(np.broadcast_shapes(a.shape, b.shape))
+    return Tensor(np.asarray(choose(a.array, b.array)), a.dtype, max(a.uncertainty, b.uncertainty))
 
 
 def _fold(operation: np.ufunc, a: Tensor, b: Tensor) -> Tensor:

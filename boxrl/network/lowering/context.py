@@ -1,11 +1,11 @@
 """What rules need to know of the whole model."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import onnx
 
 from boxrl.network.replay import open_session
+from boxrl.network.scopes import all_nodes
 
 
 class Context:
@@ -19,7 +19,7 @@ class Context:
         return frozenset(_makers(self._model.graph).values())
 
     def feeds(self, tensor: str, operator: str) -> bool:
-        return any(node.op_type == operator and tensor in node.input for node in _nodes(self._model.graph))
+        return any(node.op_type == operator and tensor in node.input for node in all_nodes(self._model.graph))
 
     def keeps(self, operator: str, tensor: str) -> bool:
         """Whether `operator` still computes `tensor` once onnxruntime has optimised the model."""
@@ -45,11 +45,4 @@ class Context:
 
 def _makers(graph: onnx.GraphProto) -> dict[str, str]:
     """The operator that computes each tensor, in branches too."""
-    return {name: node.op_type for node in _nodes(graph) for name in node.output}
-
-
-def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes(attribute.g)
+    return {name: node.op_type for node in all_nodes(graph) for name in node.output}
