@@ -70,8 +70,10 @@ def test_a_file_that_never_arrives_is_a_timeout(tmp_path, ask, slow):
     try:
         assert ask(*[(pipe, HOLDING), (BRAKE, pipe)][slow], timeout=0.01).reason.startswith("time ran out")
     finally:
-        pipe.write_bytes(b"")
-    assert_the_work_ends()
+        for thread in workers():
+            while thread.is_alive():  # it may open the pipe late, or never
+                os.close(os.open(pipe, os.O_RDWR))
+                thread.join(0.01)
 
 
 def pigeons(count=16):
