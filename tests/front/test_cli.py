@@ -161,8 +161,8 @@ def test_a_certified_range_is_printed_outwards():
 def test_long_tensors_are_cut_unless_verbose():
     tensors = {"a": np.arange(12), "b": np.ones((1, 1))}
     assert tensor_lines("X", tensors, False) == [
-        "X_0..X_11 = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, ... 2 more",
-        "X_12 = 1.0",
+        "X_0..X_11 (a) = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, ... 2 more",
+        "X_12 (b) = 1.0",
     ]
     assert tensor_lines("X", tensors, True)[0].endswith("10, 11")
 
