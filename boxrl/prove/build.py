@@ -13,6 +13,7 @@ from boxrl.network.ops.kinds import Affine, Composite, Curve
 from boxrl.network.ops.layout import Broadcast, Concat, Reshape, Sum, Take
 from boxrl.network.ops.products import Mul
 from boxrl.prove.circuit import Circuit, Layer
+from boxrl.prove.halves import with_separate_readings
 from boxrl.prove.links import MULTIPLY_COST, Link, OperatorLink
 from boxrl.prove.mirrors import find_mirrors
 from boxrl.prove.parts import Part, Products, Rectified, Straight, curved_part
@@ -33,6 +34,7 @@ MOST_NEURONS = 30_000_000
 
 
 def build_circuit(graph: Graph, cases: Cases, work: DType, *, covers_model: bool) -> Circuit:
+    graph = with_separate_readings(graph) if covers_model else graph
     free, free_node, whole = _free_inputs(cases, graph.inputs[0])
     output = graph.rewritten(inputs={graph.inputs[0]: whole})[graph.outputs[0]]
     has_sparse = any(_is_sparse(node, SPARSE_WEIGHTS) for node in graph.nodes)

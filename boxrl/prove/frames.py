@@ -7,7 +7,7 @@ or fewer, so `OperatorLink.roundings` covers it.
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -151,7 +151,7 @@ def _moved(node: Node, op: Take | Transpose | Concat, frame: Frame) -> list[Pull
 def _trimmed(operand: Node, frame: Frame, places: Array) -> Pulled:
     """Without the margins and the channels that name nothing, so that padded and plain branches can join."""
     present = np.nonzero(places >= 0)
-    spans = [slice(along.min(), along.max() + 1) for along in present[1:]]
+    spans: list[Any] = [slice(along.min(), along.max() + 1) for along in present[1:]]
     channels = np.flatnonzero(np.bincount(present[0]))
     start = frame.start - [span.start for span in spans]
     trimmed = Frame(places[channels, *spans], frame.window, frame.stride, start)
@@ -200,14 +200,16 @@ def join(first: Frame, second: Frame) -> tuple[Frame, Callable[[Array, Array], A
     window = tuple((np.maximum(first.start + first.window, second.start + second.window) - start).tolist())
     joined = Frame(first.places, window, first.stride, start, first.is_masked and second.is_masked)
     joined.check_fill(LARGEST_WINDOW)
-    here, there = (
-        list(map(slice, frame.start - start, frame.start - start + frame.window)) for frame in (first, second)
-    )
+
+    def cells(frame: Frame) -> tuple[Any, ...]:
+        return ..., *map(slice, frame.start - start, frame.start - start + frame.window)
+
+    here, there = cells(first), cells(second)
 
     def add(rows: Array, others: Array) -> Array:
         total = np.zeros((*rows.shape[:2], *window), rows.dtype)
-        total[..., *here] = rows
-        total[..., *there] += others
+        total[here] = rows
+        total[there] += others
         return total
 
     return joined, add

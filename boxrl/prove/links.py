@@ -81,7 +81,8 @@ class OperatorLink(Link):
     @cached_property
     def bias(self) -> Array:  # type: ignore[override]
         zeros = [np.zeros((1, node.size)) for node in self.graph.inputs]
-        return self._walk(zeros, lambda node: self._steps[node].forward)[0].astype(self.arithmetic.work)
+        offsets = self._walk(zeros, lambda node: self._steps[node].forward)
+        return offsets.astype(self.arithmetic.work).reshape(-1)
 
     @cached_property
     def own_error(self) -> float:  # type: ignore[override]
@@ -151,7 +152,8 @@ class OperatorLink(Link):
         matrix = self.push(parts)[:-1]
         work = self.arithmetic.work
         merging = self.roundings if work == DOUBLE else 2
-        noise, peak = self._noise(parts, basis[:, -1], merging + _longest_sum(*matrix.shape, work), None)
+        longest = _longest_sum(len(matrix), self.size, work)
+        noise, peak = self._noise(parts, basis[:, -1], merging + longest, None)
         gains = np.column_stack([noise, peak]) * (1 + self.arithmetic.own_error(len(basis)))
         matrices, gain_parts = (np.split(m.astype(work), starts) for m in (matrix, gains[:-1]))
         return MatrixLink(

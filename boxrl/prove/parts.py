@@ -53,12 +53,16 @@ class Part(ABC):
         return np.asarray(upper - lower >= finest**0.5 * np.maximum(-lower, upper) + finest**3)
 
     def _entries(
-        self, lines: tuple[Array, Array, Array, Array], noise: Array, error: "Array | float"
+        self,
+        lines: tuple[Array, Array, Array, Array],
+        noise: Array,
+        error: "Array | float",
+        is_tunable: "Array | bool" = True,
     ) -> Array:
         lower_slope, lower_offset, upper_slope, upper_offset = lines
         steepest = np.maximum(np.abs(lower_slope), np.abs(upper_slope))
         if self.free_slopes:
-            steepest = np.where(lower_slope == upper_slope, steepest, max(map(abs, self.free_slopes)))
+            steepest = np.where(is_tunable, max(map(abs, self.free_slopes)), steepest)
         pad = steepest * noise + error
         pad += 2 * self.arithmetic.dot_error * (np.abs(lower_offset) + np.abs(upper_offset) + pad)
         top = upper_offset + pad
@@ -105,7 +109,8 @@ class Curved(Part):
 
     def relax(self, lower: Array, upper: Array, noise: Array, table: Array) -> None:
         lower, upper = lower.astype(DOUBLE), upper.astype(DOUBLE)
-        table[...] = self._entries(self.curve.relax(lower, upper), noise, self._error(lower, upper))
+        lines, error = self.curve.relax(lower, upper), self._error(lower, upper)
+        table[...] = self._entries(lines, noise, error, (lower < 0) & (upper > 0))
 
     def cut(self, lower: Array, upper: Array) -> Array:
         middle = super().cut(lower, upper)

@@ -1,6 +1,6 @@
 """Bounds on every neuron over one whole box, in slices of work that the schedule can interleave."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def tighten(
     workers: Workers,
     deadline: Deadline,
     wanted: dict[int, Array] | None = None,
-) -> Iterator[None]:
+) -> Generator[None, None, None]:
     """Bound the loose neurons again, or those `wanted`; with a `pace`, each by its own tuned slopes."""
     wanted = wanted or loose_neurons(enclosure)
     for k in _sweep(enclosure):

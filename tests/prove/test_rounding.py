@@ -7,10 +7,14 @@ from hypothesis import strategies as st
 
 import boxrl
 from boxrl.network.model import load_model
+from boxrl.network.ops.piecewise import Abs, Clip, LeakyRelu, Relu
+from boxrl.network.ops.smooth import Sigmoid
+from boxrl.network.ops.steps import Sign
 from boxrl.prove import strategy
 from boxrl.prove.build import build_circuit
+from boxrl.prove.parts import curved_part
 from boxrl.prove.root import by_intervals
-from boxrl.prove.rounding import DOUBLE, SINGLE
+from boxrl.prove.rounding import DOUBLE, SINGLE, Arithmetic
 from tests.models import build, layered, mlp, node
 from tests.prove.planting import is_proved, pose, run_provers
 
@@ -46,6 +50,32 @@ def test_the_worst_order_is_enclosed_and_the_allowance_is_near_it(work):
     lower, upper = enclosure_at(load_model(layered([(weight[:, None], [-1.0])])), np.ones(1000), work)
     assert lower[0] <= 0
     assert 999 * 2.0**-24 <= upper[0] < (3 if work == DOUBLE else 12) * 999 * 2.0**-24
+
+
+@pytest.mark.parametrize("work", [SINGLE, DOUBLE])
+@pytest.mark.parametrize("is_residual", [False, True])
+def test_a_bias_or_a_residual_may_come_first_and_absorb_every_term(work, is_residual):
+    weights = {"w": np.full((1000, 1), 2**-24, np.float32), "b": np.ones((1, 1), np.float32)}
+    nodes = [node("MatMul", ["x", "w"], ["s"]), node("Add", ["s", "r" if is_residual else "b"], ["y"])]
+    nodes[:0] = [node("ReduceMax", ["x"], ["r"])] * is_residual
+    model = load_model(build(nodes, {"x": (1, 1000)}, weights=weights))
+    assert enclosure_at(model, np.ones(1000), work)[0][0] <= 1
+
+
+@pytest.mark.parametrize("curve", [Relu(), LeakyRelu(0.1), Abs(), Clip(-0.5, 0.5), Sigmoid(), Sign()])
+@pytest.mark.parametrize("upper", [1e-30, 0.3, 3.0])
+def test_lines_allow_for_noise_and_for_the_kernel_whatever_slope_is_tuned(curve, upper):
+    part = curved_part(curve, 1, SINGLE, Arithmetic.of(DOUBLE, True, 1, 1))
+    ends, table = (np.array([[-1.0]]), np.array([[upper]])), np.empty((4, 1, 1))
+    z = np.append(np.linspace(-1, upper, 200), 0)
+    for noise in (1e-12, 0.01):
+        part.relax(*ends, np.array([[1.01 * noise]]), table)
+        slope, slope_change, offset, offset_change = table.ravel()
+        error = np.ravel(curve.error(*ends, SINGLE))
+        for before in (z - noise, z + noise):
+            assert (curve.forward(z) + error <= slope * before + offset).all()
+            for lower_slope in (slope + slope_change, *(part.free_slopes or ())):
+                assert (curve.forward(z) - error >= lower_slope * before + offset + offset_change).all()
 
 
 def chain(shape, steps, dtype=np.float32):
