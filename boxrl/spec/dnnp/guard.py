@@ -234,14 +234,15 @@ _SIZES: dict[str, Callable[..., float]] = {
 def _check_numpy(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
     if isinstance(owner := getattr(function, "__self__", None), np.ndarray | np.generic):
         arguments = (owner, *arguments)
-    values = [*arguments, *keywords.values()]
-    for value in values:
+    values = []
+    for value in (*arguments, *keywords.values()):
         # Anything else could make a type with huge elements, or an array of Python objects.
         is_word = isinstance(value, str) and (value in _WORDS or function in _SCALAR_TYPES)
         is_type = isinstance(value, np.dtype) or (
             isinstance(value, type) and issubclass(value, _NUMBER_TYPES)
         )
         if not (is_word or is_type or value is None):
+            values.append(value)
             for leaf in leaves(value):
                 if not isinstance(leaf, (*_NUMBER_TYPES, np.ndarray, range)):
                     raise not_allowed(f"giving NumPy {leaf!r:.40}")

@@ -251,6 +251,8 @@ def _column(array: Symbolic) -> Symbolic:
 
 
 def _attribute(value: Any, name: str) -> Any:
+    if isinstance(value, Condition) and name in ("all", "any"):
+        return partial(RULES[getattr(np, name)], value)
     array = lift(value)
     if name in _METHODS.split():
         return partial(RULES[getattr(np, name)], array)
