@@ -19,7 +19,7 @@ LAYERS = [
     "spec",
     "wording result real_answers request",
     "network cache cache_disk patience saving",
-    "__init__ arrays blas deadline errors extras files options processes step version",
+    "__init__ arrays blas deadline errors extras files options processes quiet step version",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}
 # Made only inside a function, when a result is displayed or converted.
