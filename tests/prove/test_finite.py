@@ -5,7 +5,7 @@ from boxrl.deadline import Deadline
 from boxrl.network.model import load_model
 from boxrl.options import Options
 from boxrl.problem import Problem
-from boxrl.prove.finite.cut import cut_at_truncations
+from boxrl.prove.finite.cut import cut_at_truncations, read_positions
 from boxrl.prove.finite.narrow import NarrowNetwork, NarrowPass
 from boxrl.schedule import decide
 from boxrl.spec.read import read_property
@@ -53,6 +53,20 @@ def test_an_input_that_is_also_used_whole_keeps_its_fraction():
     model, box = looking_up([[0.0], [4.0], [0.0]], extra, "scaled"), ((0, 2), (0, 0), (0, 0))
     assert outcome(model, "(>= Y_0 7.99)", box).verdict != "holds"
     assert outcome(model, "(>= Y_0 8.01)", box).verdict == "holds"
+
+
+@pytest.mark.parametrize("reader", ["the model", "the property"])
+def test_cells_with_equal_entries_differ_to_whatever_reads_the_input(reader):
+    extra = [node("Gather", ["x", "zero"], ["x0"]), node("Add", ["picked", "x0"], ["moved"])]
+    model = looking_up(np.ones((5, 1)), *((extra, "moved") if reader == "the model" else ()))
+    total, box = "Y_0" if reader == "the model" else "(+ Y_0 X_0)", ((0, 4.5), (0, 0), (0, 0))
+    assert outcome(model, f"(= {total} 4.123046875)", box).verdict != "holds"
+    assert outcome(model, f"(>= {total} 5.51)", box).verdict == "holds"
+
+
+def test_inputs_that_only_the_front_reads_tell_no_cells_apart():
+    back = cut_at_truncations(looking_up(np.ones((2, 2)))).back
+    assert read_positions(back.graph).tolist() == [2, 3]
 
 
 def test_rounding_after_the_truncation_is_left_to_the_bounds():

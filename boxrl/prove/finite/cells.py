@@ -11,7 +11,7 @@ from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.errors import Unsupported
 from boxrl.network.model import Model
-from boxrl.prove.finite.cut import Cut
+from boxrl.prove.finite.cut import Cut, read_positions
 from boxrl.prove.finite.narrow import NarrowNetwork, NarrowPass
 from boxrl.prove.prover import Prover
 from boxrl.prove.rounding import DOUBLE, underflow, unit
@@ -48,6 +48,9 @@ class CellProof:
         self._ports = [model.inputs[number] for number in np.searchsorted(ends, cut.positions, "right")]
         self._deadline, self._workers, self._covers_model = deadline, workers, covers_model
         self._network = NarrowNetwork(cut.back.graph, covers_model=covers_model)
+        named = [variable.position for term in cases.terms for variable in term if not variable.is_output]
+        # Which truncated inputs also count with their fractions, in the back or in the property.
+        self._is_read = np.isin(cut.positions, np.append(read_positions(cut.back.graph), named))
         self._credits = [4] * len(ONSETS)
         self.proved_share = 0.0
         self.reason = ""  # why it gave up
@@ -83,11 +86,12 @@ class CellProof:
         return itertools.product(*map(range, map(int, lows), map(int, highs + 1)))
 
     def _distinct_cells(self, box: int) -> Generator[Step, None, list[Cell]]:
-        """One cell for each value of the front. A point of each is a candidate too."""
+        """One of each set of cells that nothing tells apart. A point of each is a candidate too."""
         distinct: dict[bytes, Cell] = {}
         for cell in self._cells(box):
             self._deadline.check()
-            is_new = distinct.setdefault(hashlib.sha256(self._front(box, cell).data).digest(), cell) is cell
+            seen = np.append(self._front(box, cell), np.array(cell)[self._is_read])
+            is_new = distinct.setdefault(hashlib.sha256(seen.data).digest(), cell) is cell
             yield Step(self.method, REPLAY_WORK, self._point(box, cell)[None] if is_new else None)
         return list(distinct.values())
 

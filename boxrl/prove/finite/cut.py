@@ -8,7 +8,9 @@ import onnx
 
 from boxrl.arrays import Array
 from boxrl.errors import Unsupported
+from boxrl.network.graph import Graph
 from boxrl.network.model import Model
+from boxrl.network.ops.affine import Convert, Fill
 from boxrl.network.ops.layout import Concat, Reshape, Take, Transpose
 
 # These pick elements of their first operand.
@@ -35,6 +37,8 @@ EXACT_IN_INTEGERS = {"Add", "Cast", "Div", "Mod", "Mul", "Range", "Sub"}
 INTEGER_TYPES = {
     getattr(onnx.TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
+
+Moving = Concat | Reshape | Take | Transpose
 
 
 class Kind(IntEnum):
@@ -118,9 +122,22 @@ def _trace_back(
     return [name for name in needed if kinds.get(name) == Kind.FINITE], kept[::-1]
 
 
+def read_positions(graph: Graph) -> Array:
+    """The inputs that the outputs may depend on: all but those that are only moved about and dropped."""
+    [start] = graph.inputs
+    numbered, read = {start: np.arange(1, start.size + 1)[None]}, [*graph.outputs]
+    for node in graph.nodes[1:]:
+        if isinstance(node.op, Moving | Convert) and all(operand in numbered for operand in node.inputs):
+            numbered[node] = node.op.forward(*(numbered[operand] for operand in node.inputs))
+        elif not isinstance(node.op, Fill):
+            read += node.inputs
+    numbers = np.concatenate([[0], *(numbered[node].ravel() for node in read if node in numbered)])
+    return np.unique(numbers)[1:] - 1  # a blank of a `Take` is 0
+
+
 def _positions(selections: Model) -> Array:
     graph = selections.graph
-    if not all(isinstance(node.op, Concat | Reshape | Take | Transpose | None) for node in graph.nodes):
+    if not all(isinstance(node.op, Moving | None) for node in graph.nodes):
         raise Unsupported("the inputs that it truncates cannot be told apart")
     numbers = np.arange(selections.input_count, dtype=np.float64)
     return np.unique(graph.trace(numbers[None])[graph.outputs[0]]).astype(int)

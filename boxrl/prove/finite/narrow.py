@@ -18,6 +18,7 @@ from boxrl.network.ops.kinds import Affine, Composite, Curve
 from boxrl.network.ops.pooling import MaxPool, ReduceMax
 from boxrl.network.ops.products import Mul
 from boxrl.prove.finite.chains import MOST_WEIGHTS, PAD, Ball, Chain, Sums
+from boxrl.prove.halves import with_separate_readings
 from boxrl.prove.links import MULTIPLY_COST
 from boxrl.prove.parts import OFFSET, OFFSET_CHANGE, SLOPE, SLOPE_CHANGE, Part, Products, curved_part
 from boxrl.prove.rounding import DOUBLE, SINGLE, Arithmetic, underflow, unit
@@ -40,7 +41,7 @@ class Deviation(NamedTuple):
 
 class NarrowNetwork:
     def __init__(self, graph: Graph, *, covers_model: bool) -> None:
-        graph = Graph(graph.inputs, [_expanded(graph)])
+        graph = Graph(graph.inputs, [_expanded(with_separate_readings(graph) if covers_model else graph)])
         self.input = graph.inputs[0]
         self.bends = [node for node in graph.nodes[1:] if not isinstance(node.op, Affine)]
         self.arithmetic = Arithmetic.of(DOUBLE, covers_model, len(self.bends) + 1, 1)
