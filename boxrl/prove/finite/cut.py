@@ -132,7 +132,7 @@ def read_positions(graph: Graph) -> Array:
         elif not isinstance(node.op, Fill):
             read += node.inputs
     numbers = np.concatenate([[0], *(numbered[node].ravel() for node in read if node in numbered)])
-    return np.unique(numbers)[1:] - 1  # a blank of a `Take` is 0
+    return np.asarray(np.unique(numbers)[1:] - 1)  # a blank of a `Take` is 0
 
 
 def _positions(selections: Model) -> Array:
