@@ -7,11 +7,12 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 
 import boxrl
 from tests.export.support import vnnlib
-from tests.models import layered
+from tests.models import build, layered, node
 
 NET = layered([([[1.0], [1.0]], [0.0])])
 HOLDS, VIOLATED = vnnlib(2, 1, "(>= Y_0 3)"), vnnlib(2, 1, "(>= Y_0 1.5)")
@@ -180,3 +181,11 @@ def test_marabou_gets_a_nnet_file_where_it_cannot_read_the_onnx(limit, verdict, 
     pytest.importorskip("maraboupy")
     clamped = b"1,2,1,2\n2,1\n0\n-0.5,-0.5\n0.5,0.5\n0,0,0\n1,1,1\n1,1\n0\n"
     assert boxrl.check(clamped, vnnlib(2, 1, f"(>= Y_0 {limit})"), then="marabou").verdict == verdict
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(12, "holds"), (9, "violated")])
+def test_marabou_is_not_believed_on_a_model_that_it_misreads(limit, verdict, undecided):
+    pytest.importorskip("maraboupy")
+    model = build([node("Add", ["x", "c"], ["y"])], {"x": (3,)}, weights={"c": np.float32([[0], [10]])})
+    prop = vnnlib(3, 6, *(f"(>= Y_{j} {limit})" for j in (3, 4, 5)))
+    assert boxrl.check(model, prop, then="marabou").verdict == verdict
