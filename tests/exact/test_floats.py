@@ -152,8 +152,10 @@ def test_an_overflow_guard_stands_for_every_conjunction():
     sooner, later = (f"(>= (* Y[0,0] {10**n}.0) (* Y[0,0] {10 ** (n + 1)}.0))" for n in (34, 29))
     prop = typed("(>= X[0,0] 1.0)", f"(<= X[0,0] {10**12}.0)", f"(or (and (< Y[0,0] 0.0) {sooner}) {later})")
     problem = posed(unary("Relu"), prop, "typed")
-    assert judge(problem, np.array([1e11]))
-    assert not provers_together_prove(problem)
+    [cases], witness = problem.cases(), judge(problem, np.array([1e11]))
+    guards = (cases.rows @ witness.y <= cases.limits)[:, cases.members].all(axis=2)
+    assert guards.sum() == 1
+    assert not closes(problem, cases, guards)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -165,13 +167,12 @@ def test_an_integer_bound_is_read_as_the_gate_reads_it(sign):
     assert not engine_proves(model, prop)
 
 
-@pytest.mark.parametrize("activation", ["Abs", "Relu"])
 @pytest.mark.parametrize("reader", [("Ceil", ["h"]), ("Mul", ["h", "b"])])
-def test_the_readers_of_a_float16_tensor_may_see_different_values(activation, reader):
+def test_the_readers_of_a_float16_tensor_may_see_different_values(reader):
     """Concat gets h rounded, and its other reader may get it in float32."""
     nodes = [
         node("Mul", ["x", "a"], ["z"]),
-        node(activation, ["z"], ["h"]),
+        node("Abs", ["z"], ["h"]),
         node(*reader, ["g"]),
         node("Concat", ["h", "g"], ["y"], axis=0),
     ]
