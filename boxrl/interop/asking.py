@@ -1,8 +1,8 @@
 """Putting one piece of a property to a verifier, in files that it can read."""
 
 import os
-from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,7 +20,10 @@ from boxrl.problem import Problem
 from boxrl.saving import write_file
 from boxrl.spec.formula import Variable
 
-# Marabou misreads some broadcasts, stacks of matrices and pools without a word, but not these.
+if TYPE_CHECKING:
+    from boxrl.interop.neuron_files import NeuronFiles
+
+# Marabou wrongly answers unsat on some broadcasts, stacked products, pools and LeakyRelus.
 _SURELY_READ = frozenset({"Gemm", "Relu", "Flatten", "Reshape"})
 _KNOWN_POINT_TOLERANCE = 1e-3  # of the largest output
 
@@ -35,30 +38,38 @@ class Asker:
     def ask(self, piece: Piece) -> Answer:
         """A witness names the model's own inputs, as no prefix is added."""
         wrapping, stated = plain_form(piece)
-        answer = self._ask("model.onnx", self._onnx(wrapping), stated)
-        if answer.word == "unsat" and self._verifier.is_marabou:
-            answer = self._confirmed(wrapping, stated)
-        if answer.word == "error" and self._verifier.is_marabou:
-            # Marabou reads few ONNX operators, and no float64. Many more networks fit in a .nnet file.
-            from boxrl.interop.neuron_files import NeuronFiles
-
-            with suppress(Unsupported):
-                return self._ask("model.nnet", NeuronFiles(self._model).nnet(wrapping, stated), stated)
+        network = self._onnx(wrapping)
+        if not self._verifier.is_marabou:
+            return self._ask("model.onnx", network, stated)
+        saved = Saved("the simplified model", network.data)
+        if operator_counts(saved.parse()).keys() <= _SURELY_READ:
+            answer = self._ask("model.onnx", network, stated)
+            # It reads no float64 from ONNX.
+            return (answer.word == "error" and self._ask_as_nnet(wrapping, stated)) or answer
+        if plainer := self._ask_as_nnet(wrapping, stated):
+            return plainer
+        answer = self._ask("model.onnx", network, stated)
+        if answer.word == "unsat" and wrapping not in self._read_rightly:
+            word = self._ask("model.onnx", network, _known_point(Model(saved), stated)).word
+            if word == "unsat":
+                return Answer("error", "it misreads the model, and denies its outputs at a known point")
+            if word == "timeout":
+                return Answer(word)
+            self._read_rightly.add(wrapping)
         return answer
 
-    def _confirmed(self, wrapping: Wrapping, piece: Piece) -> Answer:
-        """`unsat`, unless the verifier also denies what the model really gives at a point of the box."""
-        if wrapping not in self._read_rightly:
-            network = self._onnx(wrapping)
-            saved = Saved("the simplified model", network.data)
-            if not operator_counts(saved.parse()).keys() <= _SURELY_READ:
-                word = self._ask("model.onnx", network, _known_point(Model(saved), piece)).word
-                if word == "unsat":
-                    return Answer("error", "it misreads the model, and denies its outputs at a known point")
-                if word == "timeout":
-                    return Answer(word)
-            self._read_rightly.add(wrapping)
-        return Answer("unsat")
+    @cached_property
+    def _neuron_files(self) -> "NeuronFiles":
+        from boxrl.interop.neuron_files import NeuronFiles
+
+        return NeuronFiles(self._model)
+
+    def _ask_as_nnet(self, wrapping: Wrapping, piece: Piece) -> Answer | None:
+        try:
+            network = self._neuron_files.nnet(wrapping, piece)
+        except Unsupported:
+            return None
+        return self._ask("model.nnet", network, piece)
 
     def _ask(self, name: str, network: Written, piece: Piece) -> Answer:
         model, query = os.path.join(self._folder, name), os.path.join(self._folder, "query.vnnlib")

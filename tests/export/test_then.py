@@ -184,8 +184,10 @@ def test_marabou_gets_a_nnet_file_where_it_cannot_read_the_onnx(limit, verdict, 
 
 
 @pytest.mark.parametrize(("limit", "verdict"), [(12, "holds"), (9, "violated")])
-def test_marabou_is_not_believed_on_a_model_that_it_misreads(limit, verdict, undecided):
+def test_marabou_is_not_believed_on_a_model_that_it_misreads(limit, verdict, undecided, monkeypatch):
     pytest.importorskip("maraboupy")
     model = build([node("Add", ["x", "c"], ["y"])], {"x": (3,)}, weights={"c": np.float32([[0], [10]])})
     prop = vnnlib(3, 6, *(f"(>= Y_{j} {limit})" for j in (3, 4, 5)))
     assert boxrl.check(model, prop, then="marabou").verdict == verdict
+    monkeypatch.setattr("boxrl.interop.neuron_files.MAX_CONNECTIONS", 0)
+    assert boxrl.check(model, prop, then="marabou").verdict != "holds" or verdict == "holds"
