@@ -29,10 +29,11 @@ def judge(problem: Problem, point: Array) -> Witness | None:
     x = representable(model.inputs, point)
     if not np.isfinite(x).all():
         return None
-    y = np.array(model.replay(x), np.float64)
     prop, inputs, picks = problem.stated
-    if not np.isfinite(y).all() or not satisfies(prop, inputs, x[picks], y, outputs=model.outputs):
-        return None
+    for replayed in model.replays(x):
+        y = np.array(replayed, np.float64)
+        if not np.isfinite(y).all() or not satisfies(prop, inputs, x[picks], y, outputs=model.outputs):
+            return None
     x.flags.writeable = y.flags.writeable = False
     witness = object.__new__(Witness)
     witness.x, witness.y = x, y

@@ -1,6 +1,6 @@
 """Several models as one: side by side, on shared inputs, or one after another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -63,6 +63,12 @@ class Joined(Model):
         y: Array = self._run(np.asarray(x)[None], lambda part, points: part.replay(points[0]))[0]
         return y
 
+    def replays(self, x: Array) -> Iterator[Array]:
+        # `replay` takes hidden tensors and outputs from two runs, whose rounding may differ.
+        if any(part.unmodified for part in self.applications):
+            yield self._run(np.asarray(x)[None], lambda part, points: part.model.replay(points[0]))[0]
+        yield self.replay(x)
+
     def _run(self, points: Array, run: Callable[[Application, Array], Array]) -> Array:
         values = np.empty((len(points), self._starts[-1]))
         values[:, : self.input_count] = points
@@ -88,7 +94,7 @@ class Joined(Model):
             content.update(picks.astype(np.int64).tobytes())
         return content.hexdigest()
 
-    def _lower(self) -> "Lowered":
+    def _lower(self) -> Lowered:
         from boxrl.network.graph import Graph, placeholder
         from boxrl.network.lowering.reader import Lowered
         from boxrl.network.lowering.tensor import Tensor, carrier, converted
@@ -105,7 +111,7 @@ class Joined(Model):
             values.append(Tensor(result, result.dtype))
         return Lowered(Graph([values[0].node], [self._gather(values, self.picks).node]), {})
 
-    def _gather(self, values: "Sequence[Tensor]", picks: Array) -> "Tensor":
+    def _gather(self, values: Sequence[Tensor], picks: Array) -> Tensor:
         """The picked values, from only those tensors that hold one."""
         from boxrl.network.lowering.tensor import concatenate, rearrange
 

@@ -1,8 +1,8 @@
 """A user's model: its ports, its exact replay, a fast batched form, and its graph."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,11 +30,10 @@ _FORMS = {
     "freed": "the model with its batch axis freed",
 }  # fastest first
 
-T = TypeVar("T")
-Batched = Callable[[Array], Array]
+type Batched = Callable[[Array], Array]
 
 
-def load_model(source: Source) -> "Model":
+def load_model(source: Source) -> Model:
     """Read an ONNX model from a path (plain or gzipped), bytes or an `onnx.ModelProto`."""
     return Model(read_saved(source))
 
@@ -68,6 +67,10 @@ class Model:
         """The unmodified model's outputs at one point, rounded to the inputs' types. NaN where it fails."""
         return self._replayer(np.asarray(x))
 
+    def replays(self, x: Array) -> Iterator[Array]:
+        """Every run that a counterexample must pass. The last is `replay`."""
+        yield self.replay(x)
+
     def evaluate(self, points: Array, threads: int = 1) -> Array:
         """The outputs at each row of `points`, fast. They may differ from `replay` by rounding."""
         if len(points) > 1:
@@ -82,12 +85,12 @@ class Model:
         return self._once("digest", self._hash)
 
     @property
-    def graph(self) -> "Graph":
+    def graph(self) -> Graph:
         """The model in primitive operators, from one flat input to one flat output. Raises Unsupported."""
         return self._lowered().graph
 
     @property
-    def quick_graph(self) -> "Graph":
+    def quick_graph(self) -> Graph:
         """`graph`, with layers merged where that pays. It rounds otherwise, so it is for searches alone."""
         from boxrl.network.quicker import quicker
 
@@ -95,7 +98,7 @@ class Model:
         return graph if "quick" in self._refusals else self._once("quicker", lambda: quicker(graph))
 
     @property
-    def tensors(self) -> "Mapping[str, Node]":
+    def tensors(self) -> Mapping[str, Node]:
         """The node of each named tensor that depends on the input, in its own shape. Raises Unsupported."""
         return self._lowered().tensors
 
@@ -114,7 +117,7 @@ class Model:
             return _CALL_MICROSECONDS + self.stored_bytes / _ELEMENTS_PER_MICROSECOND
         return multiplies / _MULTIPLIES_PER_MICROSECOND + elements / _ELEMENTS_PER_MICROSECOND
 
-    def with_input_shapes(self, shapes: Sequence[Shape]) -> "Model":
+    def with_input_shapes(self, shapes: Sequence[Shape]) -> Model:
         """The same model with these sizes on its dynamic axes: one shape for each input."""
         if len(shapes) != len(self.inputs):
             raise BoxRLError(f"{self.source}: the model has {len(self.inputs)} inputs, not {len(shapes)}")
@@ -123,7 +126,7 @@ class Model:
             return self
         return self._once(tuple(wanted.items()), lambda: Model(self.saved, wanted))
 
-    def with_outputs(self, names: Sequence[str]) -> "Model":
+    def with_outputs(self, names: Sequence[str]) -> Model:
         """The model with exactly these tensors as its outputs, hidden ones included."""
         if list(names) == [port.name for port in self.outputs]:
             return self
@@ -134,7 +137,7 @@ class Model:
     def _input_shapes(self) -> dict[str, Shape]:
         return {port.name: port.shape for port in self.inputs}
 
-    def _once(self, key: object, make: Callable[[], T]) -> T:
+    def _once[T](self, key: object, make: Callable[[], T]) -> T:
         with self._lock:
             if key not in self._made:
                 self._made[key] = make()
@@ -154,7 +157,7 @@ class Model:
         content.update(repr([port.shape for port in self.inputs]).encode())
         return content.hexdigest()
 
-    def _lowered(self) -> "Lowered":
+    def _lowered(self) -> Lowered:
         if "graph" not in self._refusals:
             try:
                 return self._once("lowered", self._lower)
@@ -162,12 +165,12 @@ class Model:
                 self._refusals["graph"] = str(error)
         raise Unsupported(self._refusals["graph"])
 
-    def _lower(self) -> "Lowered":
+    def _lower(self) -> Lowered:
         from boxrl.network.lowering.reader import lower
 
         return lower(self.saved.parse(), self.inputs, self.outputs)
 
-    def _evaluate_as(self, form: str, points: Array, threads: int, check: bool = False) -> "Array | None":
+    def _evaluate_as(self, form: str, points: Array, threads: int, check: bool = False) -> Array | None:
         """The outputs by one batched form, or None if it does not serve."""
         if form in self._refusals:
             return None
@@ -218,7 +221,7 @@ class Model:
             raise Unsupported("no rewrite pays")
         return self._open_graph(self.quick_graph, threads)
 
-    def _open_graph(self, graph: "Graph", threads: int) -> tuple[Batched, int, Agreement]:
+    def _open_graph(self, graph: Graph, threads: int) -> tuple[Batched, int, Agreement]:
         from boxrl.network.emit import Program
 
         program = Program(graph, threads)
@@ -233,7 +236,7 @@ class Model:
         with np.errstate(all="ignore"):
             return np.hstack([part.astype(port.dtype) for part, port in parts], dtype=np.float64)
 
-    def _agreement(self, graph: "Graph | None") -> Agreement:
+    def _agreement(self, graph: Graph | None) -> Agreement:
         parts: Sequence[Port | Node] = (*self.inputs, *self.outputs, *(graph.nodes if graph else ()))
         # Even a float64 model has float32 attributes.
         epsilon = float(np.finfo(np.float16 if any(p.dtype == np.float16 for p in parts) else np.float32).eps)
