@@ -1,7 +1,6 @@
 """Which method of proof comes when: the cheap ones first, and then those that make the most progress."""
 
 from collections.abc import Generator, Iterator
-from typing import TypeVar
 
 import numpy as np
 
@@ -26,14 +25,17 @@ CASE_PACE = Pace(20, 0.3)
 # Work, in microseconds, that is not worth trying to avoid by a cheaper attempt first.
 SMALL_WORK = 5_000
 SMALL_TUNING = 200_000
+# From this much work for a full pass, shares of it come first, and grow.
+COSTLY_WORK = 3_000_000
+FOCUS_SHARE = 0.03
+FOCUS_GROWTH = 1.5
 # A tuned bound costs this many plain ones.
 TUNING_COST = 3 * NEURON_PACE.steps
 
 TOO_CLOSE = "a part of the region is too close to the limit for rounded bounds to decide"
 UNBOUNDED = "the bounds on a part of the region overflow, or an operator is undefined there"
 
-Returned = TypeVar("Returned")
-Steps = Generator[Step, None, Returned]
+type Steps[Returned] = Generator[Step, None, Returned]
 
 
 class Strategy:
@@ -66,6 +68,8 @@ class Strategy:
             return
         if tightening_work(root) > SMALL_TUNING and (yield from self._settled(root, box, CASE_PACE)):
             return
+        if (yield from self._settled_by_focus(root, box)):
+            return
         yield from self._metered(root, tighten(root, None, self._workers, deadline))
         if (yield from self._settled(root, box, None)):
             return
@@ -90,7 +94,28 @@ class Strategy:
             campaigns.append(NeuronCampaign(root, cases, deadline, box, np.flatnonzero(self._open[box])))
         yield from self._branch(campaigns)
 
-    def _metered(self, enclosure: Enclosure, slices: Generator[None, None, Returned]) -> Steps[Returned]:
+    def _settled_by_focus(self, root: Enclosure, box: int) -> Steps[bool]:
+        """Where bounding every neuron again is dear, start with those that matter most."""
+        budget = FOCUS_SHARE * tightening_work(root)
+        if budget < FOCUS_SHARE * COSTLY_WORK:
+            return False
+        from boxrl.prove.focus import Focus
+
+        focus = Focus()
+        while True:
+            goal = Goal(self._cases, np.array([box]), root)
+            rows = np.unique(self._cases.members[self._open[box]])
+            if not focus.is_promising(goal, rows):
+                return False
+            chosen = focus.choose(goal, rows, budget)
+            yield from self._metered(root, tighten(root, None, self._workers, self._deadline, chosen))
+            if (yield from self._settled(root, box, CASE_PACE)):
+                return True
+            budget *= FOCUS_GROWTH
+
+    def _metered[Returned](
+        self, enclosure: Enclosure, slices: Generator[None, None, Returned]
+    ) -> Steps[Returned]:
         while True:
             try:
                 next(slices)
