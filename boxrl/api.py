@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from boxrl.binding.models import ModelSource, ModelSources, open_model
 from boxrl.errors import BoxRLError
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from boxrl.describing import Description
     from boxrl.simplifying import Simplification
 
-NetworkSource: TypeAlias = "ModelSource | Network"
-NetworkSources: TypeAlias = "NetworkSource | Mapping[str, NetworkSource]"
-Corner: TypeAlias = "ArrayLike | Mapping[str, ArrayLike]"
-Target: TypeAlias = "str | os.PathLike[str] | None"
+type NetworkSource = ModelSource | Network
+type NetworkSources = NetworkSource | Mapping[str, NetworkSource]
+type Corner = ArrayLike | Mapping[str, ArrayLike]
+type Target = str | os.PathLike[str] | None
 
 
 class Network:
@@ -40,7 +40,7 @@ class Network:
     def check(self, prop: PropertySource, **keywords: Any) -> Result:
         return check(self, prop, **keywords)
 
-    def bounds(self, prop: "PropertySource | None" = None, **keywords: Any) -> OutputBounds:
+    def bounds(self, prop: PropertySource | None = None, **keywords: Any) -> OutputBounds:
         return bounds(self, prop, **keywords)
 
     def estimate(self, prop: PropertySource, **keywords: Any) -> Estimate:
@@ -148,10 +148,10 @@ def estimate(
 
 def bounds(
     network: NetworkSources,
-    prop: "PropertySource | None" = None,
+    prop: PropertySource | None = None,
     *,
-    lower: "Corner | None" = None,
-    upper: "Corner | None" = None,
+    lower: Corner | None = None,
+    upper: Corner | None = None,
     tolerance: float = 0.01,
     sampler: Sampler = "mdu",
     timeout: float = 60.0,
@@ -195,7 +195,7 @@ def batch(
     no_cache: bool = False,
     allow_python: bool = False,
     progress: Callable[[str], None] | None = None,
-) -> "Batch":
+) -> Batch:
     """Check every row of an instances.csv in worker processes, or on the Dask cluster at `scheduler`.
 
     The folder `out` gets results.csv, the witnesses and report.html; a second call resumes from it.
@@ -223,11 +223,11 @@ def batch(
 
 def describe(
     network: NetworkSources,
-    prop: "PropertySource | None" = None,
+    prop: PropertySource | None = None,
     *,
     parameters: Mapping[str, Any] | None = None,
     allow_python: bool = False,
-) -> "Description":
+) -> Description:
     """The network's operations and sizes, the property's free inputs and cases, and which methods apply."""
     from boxrl import describing
 
@@ -235,7 +235,7 @@ def describe(
     return describing.describe(_sources(network), text)
 
 
-def simplify(network: NetworkSource, out: Target = None) -> "Simplification":
+def simplify(network: NetworkSource, out: Target = None) -> Simplification:
     """An equivalent ONNX model in fewer and commoner operators: in the result's `model`, and in `out`."""
     from boxrl import simplifying
 
@@ -251,12 +251,12 @@ def convert(
     prop: PropertySource,
     *,
     to: Format,
-    out: "str | os.PathLike[str]",
+    out: str | os.PathLike[str],
     form: Form = "plain",
     extended: bool = False,
     parameters: Mapping[str, Any] | None = None,
     allow_python: bool = False,
-) -> "Conversion":
+) -> Conversion:
     """Write parts for other verifiers into the folder `out`. The property holds if every part is unsat."""
     from boxrl import converting
 

@@ -1,9 +1,9 @@
 """Type aliases for arrays."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]
+type Array = np.ndarray[Any, np.dtype[Any]]
+type DType = np.dtype[Any]
+type Shape = tuple[int, ...]

@@ -31,7 +31,7 @@ class Box(NamedTuple):
 
 
 def bounds(
-    network: ModelSources, region: "PropertySource | Box", request: Request, tolerance: float
+    network: ModelSources, region: PropertySource | Box, request: Request, tolerance: float
 ) -> OutputBounds:
     tolerance = positive_number("tolerance", tolerance) if tolerance != 0 else 0.0
     known = _Known()

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError
@@ -13,7 +13,6 @@ SIZE_LIMIT = 2**28
 MAX_ENTRY_BYTES = 2**23
 MAX_WAIT_SECONDS = 2.0  # for a store that is locked, or on a disk that hangs
 _DATABASE = "cache.db"  # diskcache's name for it
-_Value = TypeVar("_Value")
 
 
 class Usage(NamedTuple):
@@ -66,13 +65,13 @@ class Store:
             except OSError as error:
                 raise BoxRLError(f"{self.folder}: cannot clear the cache: {error.strerror}") from None
 
-    def _attempt(self, action: Callable[[Any], _Value]) -> _Value | None:
+    def _attempt[Value](self, action: Callable[[Any], Value]) -> Value | None:
         """Act on the open store in a thread: diskcache waits a minute for a lock, whatever it is told."""
         import sqlite3
 
         from boxrl.cache_disk import open_cache
 
-        outcome: list[_Value] = []
+        outcome: list[Value] = []
 
         def act() -> None:
             with suppress(Exception):

@@ -40,7 +40,7 @@ class Contest:
         options: Options,
         deadline: Deadline,
         workers: Workers,
-        rng: "np.random.Generator",
+        rng: np.random.Generator,
         starts: Array | None,
     ) -> None:
         self._problem, self._cases, self._options = problem, cases, options
@@ -117,7 +117,7 @@ class Contest:
                 self.search.suggest(*self.prover.hints)
         return step
 
-    def _search_is_due(self, search: "Search") -> bool:
+    def _search_is_due(self, search: Search) -> bool:
         if not self.can_prove or not self._search_work:
             return True
         opening, cost = float(OPENING_WORK), self._problem.model.cost
@@ -126,7 +126,7 @@ class Contest:
             opening = (5 * OPENING_WORK + 100 * cost) * (4 if search.promise >= 0.3 else 1)
         return self._search_work < opening + (0.1 + 1.9 * search.promise**2) * self._proof_work
 
-    def _due_sequel(self, prover: "Prover") -> "Sequel | None":
+    def _due_sequel(self, prover: Prover) -> Sequel | None:
         if not prover.finished and self._prover_lead < STALLED_WORK:
             return None
         if self._sequel is None:

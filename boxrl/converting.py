@@ -160,13 +160,13 @@ class _Converter:
         return self._models[key]
 
     @cached_property
-    def _networks(self) -> "OnnxNetworks":
+    def _networks(self) -> OnnxNetworks:
         from boxrl.interop.networks import OnnxNetworks
 
         return OnnxNetworks(self._problem, Deadline())
 
     @cached_property
-    def _neuron_files(self) -> "NeuronFiles":
+    def _neuron_files(self) -> NeuronFiles:
         from boxrl.interop.neuron_files import NeuronFiles
 
         return NeuronFiles(self._problem.model)

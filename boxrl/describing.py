@@ -44,7 +44,7 @@ class Description(NamedTuple):
         return self._asdict()
 
 
-def describe(networks: ModelSources, prop: "PropertySource | None") -> Description:
+def describe(networks: ModelSources, prop: PropertySource | None) -> Description:
     if prop is None:
         models = list(map(open_model, networks.values() if isinstance(networks, Mapping) else [networks]))
         sizes, found = None, [_obstacles(model, None, "") for model in models]

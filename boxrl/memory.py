@@ -80,7 +80,7 @@ class Memory:
         try:
             # An undecided run ends at its deadline, and its extrema are the ones most worth keeping.
             cases = next(self._problem.cases(Deadline(self._request.deadline.remaining + 0.05)), None)
-        except (OutOfTime, Unsupported):
+        except OutOfTime, Unsupported:
             return None
         if cases is None:
             return None
@@ -91,7 +91,7 @@ class Memory:
         width = self._problem.model.input_count
         try:
             points = np.array(entry["points"], np.float64).reshape(-1, width)
-        except (TypeError, KeyError, ValueError, OverflowError):
+        except TypeError, KeyError, ValueError, OverflowError:
             return np.empty((0, width))
         return points[np.isfinite(points).all(axis=1)]
 

@@ -2,17 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from typing import TypeVar
 
 from boxrl.blas import one_blas_thread
 from boxrl.deadline import Deadline
 
 PATIENCE_SECONDS = 0.2  # past the deadline; less than a worker process gets, so that it can still reply
 
-T = TypeVar("T")
 
-
-def wait_for(work: Callable[[], T], deadline: Deadline, overdue: Callable[[], T]) -> T:
+def wait_for[T](work: Callable[[], T], deadline: Deadline, overdue: Callable[[], T]) -> T:
     """`work()`, done in a thread, or `overdue()` if it is late. Late work ends at its next look at the clock.
 
     The thread is no daemon, since Python can abort if it exits while a thread is inside onnxruntime.

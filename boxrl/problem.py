@@ -18,7 +18,7 @@ class Stated(NamedTuple):
 
     prop: Property
     inputs: Sequence[Port]
-    picks: "Array | slice"  # `x[picks]` turns a point of the problem's model into these inputs
+    picks: Array | slice  # `x[picks]` turns a point of the problem's model into these inputs
 
 
 class Problem:

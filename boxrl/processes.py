@@ -16,7 +16,7 @@ ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _HEADER_BYTES = 8
 
 
-def send(pipe: int, message: "Any") -> None:
+def send(pipe: int, message: Any) -> None:
     """Write plain data: numbers, strings, bytes, and tuples, lists and dicts of them."""
     data = marshal.dumps(message)
     with open(pipe, "wb", closefd=False) as file:
@@ -24,7 +24,7 @@ def send(pipe: int, message: "Any") -> None:
         file.write(data)
 
 
-def receive(pipe: int) -> "Any":
+def receive(pipe: int) -> Any:
     """The next message, or None if the sender ended first."""
     header = _read(pipe, _HEADER_BYTES)
     data = header and _read(pipe, int.from_bytes(header))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SPARE_DIGITS = 20
 
 
-def with_exact_witnesses(result: Result, model: "Model", witnesses: "Sequence[ExactWitness]") -> Result:
+def with_exact_witnesses(result: Result, model: Model, witnesses: Sequence[ExactWitness]) -> Result:
     first = witnesses[0]
     _, inputs, picks = first.stated
     verb = "also break" if first.floats_agree else "do not break"
@@ -31,13 +31,13 @@ def with_exact_witnesses(result: Result, model: "Model", witnesses: "Sequence[Ex
     )
 
 
-def _named(ports: "Sequence[Port]", values: "Array") -> "dict[str, Array]":
+def _named(ports: Sequence[Port], values: Array) -> dict[str, Array]:
     from boxrl.network.ports import unflatten
 
     return unflatten([port._replace(dtype=values.dtype) for port in ports], values)
 
 
-def as_floats(tensor: "Array") -> "Array":
+def as_floats(tensor: Array) -> Array:
     """The nearest float64s, also to fractions."""
     import numpy as np
 

@@ -35,7 +35,7 @@ class Request:
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
-    def ending_earlier(self, seconds: float) -> "Request":
+    def ending_earlier(self, seconds: float) -> Request:
         options = self.options._replace(timeout=self.options.timeout - seconds)
         return Request(
             options, cache=self.cache, started=self._started, progress=self.progress, then=self.then

@@ -25,8 +25,8 @@ class Point(NamedTuple):
     A counterexample in real arithmetic holds `Fraction`s instead.
     """
 
-    inputs: "dict[str, Array]"
-    outputs: "dict[str, Array]"
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
 
 
 class Result(NamedTuple):
@@ -45,7 +45,7 @@ class Result(NamedTuple):
     cached: bool = False
     seed: int = 0
     floats_agree: bool | None = None  # in real arithmetic: whether the nearest floats violate it too
-    declared: "tuple[DeclaredNetwork, ...]" = ()  # by a VNN-LIB 2.0 query, for its result file
+    declared: tuple[DeclaredNetwork, ...] = ()  # by a VNN-LIB 2.0 query, for its result file
 
     @property
     def counterexample(self) -> Point | None:
@@ -73,14 +73,14 @@ class Estimate(NamedTuple):
     counterexample: Point | None = None
     explanation: tuple[str, ...] = ()
     samples: int = 0
-    sampled_extrema: "Array | None" = None
-    refined_extrema: "Array | None" = None
+    sampled_extrema: Array | None = None
+    refined_extrema: Array | None = None
     boundary_check: str | None = None  # z3's answer: "sat", "unsat" or "unknown"
     timed_out: bool = False
     seconds: float = 0.0
     cached: bool = False
     seed: int = 0
-    declared: "tuple[DeclaredNetwork, ...]" = ()
+    declared: tuple[DeclaredNetwork, ...] = ()
 
     @property
     def counterexamples(self) -> tuple[Point, ...]:
@@ -104,7 +104,7 @@ class OutputRange(NamedTuple):
 
     name: str
     attained: tuple[float, float] | None
-    attained_at: "tuple[dict[str, Array], dict[str, Array]] | None"
+    attained_at: tuple[dict[str, Array], dict[str, Array]] | None
     certified: tuple[float, float] | None
 
 

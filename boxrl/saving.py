@@ -13,12 +13,12 @@ ERROR_FILE = b"error\n"
 DRAFT_PREFIX = ".boxrl-"
 
 
-def require_all_writable(targets: "Sequence[str | None]", sources: "Sequence[object]") -> None:
+def require_all_writable(targets: Sequence[str | None], sources: Sequence[object]) -> None:
     for position, target in enumerate(targets):
         require_writable(target, [*sources, *targets[:position]])
 
 
-def require_writable(target: str | None, others: "Sequence[object]") -> None:
+def require_writable(target: str | None, others: Sequence[object]) -> None:
     """Refuse a hopeless or harmful place for an answer now, rather than after the work."""
     if target is None:
         return

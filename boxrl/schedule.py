@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
     proved_share: float = 0.0
     timed_out: bool = False
     extrema: Array | None = None
-    exact_witnesses: "tuple[ExactWitness, ...]" = ()  # in real arithmetic, in place of `witnesses`
+    exact_witnesses: tuple[ExactWitness, ...] = ()  # in real arithmetic, in place of `witnesses`
     proved: dict[int, Array] | None = None  # when undecided: the proved (box, case) pairs of each chunk
 
 
@@ -154,7 +154,7 @@ class _Run:
                 self._closest = closest
 
     @cached_property
-    def _exact_gate(self) -> "ExactGate":
+    def _exact_gate(self) -> ExactGate:
         from boxrl.prove.exact.gate import ExactGate
 
         return ExactGate(self.problem, self.deadline)
@@ -179,7 +179,7 @@ class _Run:
                 return
             self.deadline.check()
 
-    def _keep(self, key: Hashable, witness: "Witness | ExactWitness", method: str) -> None:
+    def _keep(self, key: Hashable, witness: Witness | ExactWitness, method: str) -> None:
         self._method = self._method if self.witnesses else method
         self.witnesses.setdefault(key, witness)
         if len(self.witnesses) <= self.options.count:

@@ -49,7 +49,7 @@ def simplify(model: Model) -> Simplification:
     result, points = None, probes(model)
     if all(axes == [0] for axes in dynamic):
         with suppress(Unsupported):
-            ranked = list(map(_with_rank, model.outputs, outputs))
+            ranked = list(map(_with_rank, model.outputs, outputs, strict=True))
             result = simplest(outline, model, inputs, ranked, points, partial(_in_batches, model))
     notes = [FIXED_AXES] if any(dynamic) and result is None else []
     try:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from boxrl.arrays import Array
 from boxrl.binding.models import ModelSources, only_model, open_model
@@ -17,7 +17,7 @@ from boxrl.spec.read import read_property
 if TYPE_CHECKING:
     from boxrl.spec.dnnp.expression import Expression
 
-PropertySource: TypeAlias = "str | os.PathLike[str] | bytes | Expression | Unread | PropertyText"
+type PropertySource = str | os.PathLike[str] | bytes | Expression | Unread | PropertyText
 
 _DNNP_WORDS = (b"Forall", b"Exists", b"Network", b"import ", b"local_robustness")
 
@@ -35,7 +35,7 @@ class PropertyText(NamedTuple):
     source: str  # how messages name it
     parameters: Mapping[str, Any] | None = None
     allow_python: bool = False
-    built: "Expression | None" = None  # in place of the data
+    built: Expression | None = None  # in place of the data
 
     @property
     def is_dnnp(self) -> bool:

@@ -13,6 +13,6 @@ class Step(NamedTuple):
     # Estimated microseconds on one core, from sizes and never from a clock, so that runs repeat.
     work: float
     # (points, inputs) for the gate, the most promising first.
-    candidates: "Array | None" = None
+    candidates: Array | None = None
     # A counterexample over the reals. Its nearest floats are the candidate.
-    exact: "ExactWitness | None" = None
+    exact: ExactWitness | None = None

@@ -18,7 +18,7 @@ def particulars(answer: Result | Estimate) -> str:
     )
 
 
-def tensor_lines(letter: str, tensors: "Mapping[str, Array]", verbose: bool) -> list[str]:
+def tensor_lines(letter: str, tensors: Mapping[str, Array], verbose: bool) -> list[str]:
     """A line for each tensor, with the fewest digits that give back each value in its own type."""
     lines, start = [], 0
     for name, tensor in tensors.items():

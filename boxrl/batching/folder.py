@@ -62,7 +62,7 @@ class Folder:
         self._taken: set[str] = set()  # names of witnesses, in one case, for file systems that ignore it
         self._numbers: dict[str, int] = {}
 
-    def __enter__(self) -> "Folder":
+    def __enter__(self) -> Folder:
         try:
             os.makedirs(self.path, exist_ok=True)
             self._require_ours()
@@ -201,7 +201,7 @@ class Folder:
 def _fields(text: bytes) -> dict[str, Any]:
     try:
         fields = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return fields if isinstance(fields, dict) else {}
 

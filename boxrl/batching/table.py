@@ -23,7 +23,7 @@ _HEADINGS = (  # a word of each column's heading, in the competition's order
     {"parameters"},
 )
 
-Cells = list[str]
+type Cells = list[str]
 
 
 class Instance(NamedTuple):

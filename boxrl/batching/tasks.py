@@ -19,7 +19,7 @@ class File(NamedTuple):
 
 
 # By network name; a lone model's is None.
-Models = dict[str | None, File]
+type Models = dict[str | None, File]
 
 
 class Task(NamedTuple):

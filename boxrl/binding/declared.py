@@ -41,7 +41,7 @@ def _as_declared(tensors: Sequence[DeclaredTensor], ports: Sequence[Port]) -> li
 
 
 def _model_of(
-    network: DeclaredNetwork, source: "ModelSource | None", earlier: dict[str, Model], asker: str
+    network: DeclaredNetwork, source: ModelSource | None, earlier: dict[str, Model], asker: str
 ) -> Model:
     if source is None:
         return earlier[network.equal_to]

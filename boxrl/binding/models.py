@@ -1,7 +1,7 @@
 """Which model the user gave for each network."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from boxrl.errors import BoxRLError
 from boxrl.network.model import Model, load_model
@@ -9,8 +9,8 @@ from boxrl.network.model import Model, load_model
 if TYPE_CHECKING:
     from boxrl.network.saved import Source
 
-ModelSource: TypeAlias = "Source | Model"
-ModelSources: TypeAlias = "ModelSource | Mapping[str, ModelSource]"
+type ModelSource = Source | Model
+type ModelSources = ModelSource | Mapping[str, ModelSource]
 
 
 def open_model(source: ModelSource) -> Model:

@@ -33,10 +33,10 @@ class _HelpWanted(Exception):
 
 
 class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> "NoReturn":
+    def error(self, message: str) -> NoReturn:
         raise BoxRLError(f"{message} (see '{self.prog} --help')")
 
-    def print_help(self, file: object = None) -> "NoReturn":
+    def print_help(self, file: object = None) -> NoReturn:
         raise _HelpWanted
 
 

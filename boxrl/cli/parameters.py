@@ -34,7 +34,7 @@ def spell_parameters(words: list[str]) -> list[str]:
     return spelt
 
 
-def chosen_property(arguments: Namespace) -> "PropertyText":
+def chosen_property(arguments: Namespace) -> PropertyText:
     from boxrl.sources import open_property
 
     parameters = dict(pair.split("=", 1) for pair in arguments.parameters)

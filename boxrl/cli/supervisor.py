@@ -27,7 +27,7 @@ _KILL = 9
 
 
 def supervise(
-    work: "Work", limit: float, result_path: str | None = None, display: "Display | None" = None
+    work: Work, limit: float, result_path: str | None = None, display: Display | None = None
 ) -> Reply | None:
     """The work's reply, or None if there is none by `limit` on the monotonic clock."""
     if not hasattr(os, "fork"):  # Windows: only the work's own deadline applies
@@ -59,7 +59,7 @@ def supervise(
     return reply
 
 
-def _serve(work: "Work", result_path: str | None, outbox: int, lifeline: int, report: bool) -> "NoReturn":
+def _serve(work: Work, result_path: str | None, outbox: int, lifeline: int, report: bool) -> NoReturn:
     lock = _thread.allocate_lock()
 
     def tell(message: object) -> None:
@@ -74,7 +74,7 @@ def _serve(work: "Work", result_path: str | None, outbox: int, lifeline: int, re
         os._exit(BUG)
 
 
-def _attempt(work: "Work", progress: "Callable[[str], None] | None", result_path: str | None) -> Reply:
+def _attempt(work: Work, progress: Callable[[str], None] | None, result_path: str | None) -> Reply:
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     try:
         return work(progress)

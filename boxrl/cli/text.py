@@ -25,4 +25,4 @@ def shortened(lines: Sequence[str], verbose: bool) -> list[str]:
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return ["  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in rows]

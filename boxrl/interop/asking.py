@@ -59,7 +59,7 @@ class Asker:
         return answer
 
     @cached_property
-    def _neuron_files(self) -> "NeuronFiles":
+    def _neuron_files(self) -> NeuronFiles:
         from boxrl.interop.neuron_files import NeuronFiles
 
         return NeuronFiles(self._model)

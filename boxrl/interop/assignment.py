@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from boxrl.spec.formula import DeclaredNetwork, DeclaredTensor
 
 
-def assignment_text(networks: "Sequence[DeclaredNetwork]", point: Point) -> str:
+def assignment_text(networks: Sequence[DeclaredNetwork], point: Point) -> str:
     """For each tensor, a line of its name, type and shape, and then one line for each value."""
     lines: list[str] = []
     for tensor, values in _assigned(networks, point):
@@ -20,7 +20,7 @@ def assignment_text(networks: "Sequence[DeclaredNetwork]", point: Point) -> str:
     return "\n".join(lines) + "\n"
 
 
-def assignment_tensors(networks: "Sequence[DeclaredNetwork]", point: Point) -> dict[str, bytes]:
+def assignment_tensors(networks: Sequence[DeclaredNetwork], point: Point) -> dict[str, bytes]:
     """One serialised TensorProto for each tensor, by name. ONNX has no reals, so they become float64."""
     import numpy as np
     from onnx.numpy_helper import from_array
@@ -34,9 +34,7 @@ def assignment_tensors(networks: "Sequence[DeclaredNetwork]", point: Point) -> d
     return tensors
 
 
-def _assigned(
-    networks: "Sequence[DeclaredNetwork]", point: Point
-) -> "Iterator[tuple[DeclaredTensor, Array]]":
+def _assigned(networks: Sequence[DeclaredNetwork], point: Point) -> Iterator[tuple[DeclaredTensor, Array]]:
     inputs, outputs = iter(point.inputs.values()), iter(point.outputs.values())
     for network in networks:
         declared = (network.inputs, inputs), (network.hidden + network.outputs, outputs)
@@ -44,7 +42,7 @@ def _assigned(
             yield tensor, values.reshape(tensor.shape)
 
 
-def _spelt(values: "Array") -> Iterator[str]:
+def _spelt(values: Array) -> Iterator[str]:
     if values.dtype.hasobject:
         from boxrl.real_answers import as_decimal
 

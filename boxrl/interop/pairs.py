@@ -16,7 +16,7 @@ def models_in(argument: str) -> str | dict[str, str]:
 
     try:
         pairs = literal_eval(text)
-    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, TypeError, ValueError, RecursionError, MemoryError:
         pairs = None
     if not (isinstance(pairs, list) and pairs and all(map(_is_pair, pairs))):
         raise BoxRLError(f"a list of models must read [('NAME', 'PATH'), ...], not {argument}")

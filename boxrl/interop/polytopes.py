@@ -12,7 +12,7 @@ from boxrl.problem import Problem
 from boxrl.spec.cases import Cases
 from boxrl.spec.formula import Variable
 
-Sum = tuple[tuple[Variable, float], ...]  # variables with their coefficients
+type Sum = tuple[tuple[Variable, float], ...]  # variables with their coefficients
 
 
 class Row(NamedTuple):
@@ -30,7 +30,7 @@ class Row(NamedTuple):
         return not others or (others == [-first] and self.limit == 0)
 
 
-Polytope = tuple[Row, ...]
+type Polytope = tuple[Row, ...]
 
 
 class Piece(NamedTuple):
@@ -52,7 +52,7 @@ def pieces(
         done = (proved or {}).get(number, np.zeros((len(cases.lower), len(members)), bool))
         for box, limits in enumerate(cases.limits.tolist()):
             deadline.check()
-            rows = list(map(Row, totals, limits))
+            rows = list(map(Row, totals, limits, strict=True))
             polytopes = tuple(
                 tuple(rows[row] for row in members[case]) for case in np.flatnonzero(~done[box])
             )

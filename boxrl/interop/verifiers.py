@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +15,12 @@ import numpy as np
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.errors import BoxRLError
-from boxrl.extras import import_extra
 from boxrl.interop.vnnlib import NETWORK
 
 MAX_OUTPUT_BYTES = 2**28
 CATEGORY = "boxrl"
+# maraboupy has no build for the Python that boxrl needs, so it gets an environment of its own.
+INSTALL_MARABOU = "uv tool install --python 3.11 maraboupy"
 _SCRIPT = "run_instance.sh"
 _POLL_SECONDS = 0.05
 _SHOWN_CHARACTERS = 200
@@ -45,7 +45,7 @@ class Answer(NamedTuple):
         try:
             values = {int(position): float(value) for position, value in pairs}
             point = np.array([values[position] for position in range(count)])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             return None
         return point if np.isfinite(point).all() else None
 
@@ -76,7 +76,7 @@ class Verifier:
             "marabou" if self.is_marabou else words[names.index(_SCRIPT)] if self._is_script else names[0]
         )
         self.vnnlib_version = 1 if self.is_marabou or self._is_script else 2
-        self._words = [*_program(words[0]), *words[1:]]
+        self._words = [_program(words[0]), *words[1:]]
 
     def ask(self, folder: str, model: str, query: str, deadline: Deadline) -> Answer:
         """`folder` is a temporary one. If this process is killed meanwhile, it is removed."""
@@ -123,16 +123,13 @@ class Verifier:
         return [*words, *opening, query, "--network", f"{NETWORK}={model}", "--timeout", seconds]
 
 
-def _program(word: str) -> list[str]:
+def _program(word: str) -> str:
     path = shutil.which(word)
-    if word.lower() == "marabou":
-        path = path or shutil.which("Marabou")
-        if find_spec("maraboupy") or not path:
-            import_extra("maraboupy", "marabou", "--then marabou")
-            return [sys.executable, "-P", "-m", "maraboupy"]
+    if word.lower() == "marabou" and not (path := path or shutil.which("Marabou")):
+        raise BoxRLError(f"--then marabou needs the program Marabou on the PATH; run: {INSTALL_MARABOU}")
     if not path:
         raise BoxRLError(f"--then: {word!r} is not a program that can be run")
-    return [path]
+    return path
 
 
 def _text(path: str) -> str:

@@ -31,7 +31,7 @@ def result_file(result: Result | Estimate) -> bytes:
     return text.encode()
 
 
-def _decimal(value: "float | Fraction") -> str:
+def _decimal(value: float | Fraction) -> str:
     if isinstance(value, float | int):
         return repr(float(value))
     from boxrl.real_answers import as_decimal
@@ -39,7 +39,7 @@ def _decimal(value: "float | Fraction") -> str:
     return as_decimal(value)
 
 
-def numbered(letter: str, tensors: "Mapping[str, Array]") -> Iterator[tuple[str, float]]:
+def numbered(letter: str, tensors: Mapping[str, Array]) -> Iterator[tuple[str, float]]:
     """The tensors' elements under VNN-LIB 1.0's names."""
     values = (value for tensor in tensors.values() for value in tensor.ravel().tolist())
     return ((f"{letter}_{position}", value) for position, value in enumerate(values))

@@ -102,7 +102,7 @@ class Query:
         if id(table) not in self._tables:
             relations: Array = np.array([">=", ">", "<=", "<"])[2 * table.is_upper + table.is_strict]
             columns = (column.tolist() for column in (relations, table.positions, table.values))
-            self._tables[id(table)] = np.array(list(map(self._bound, *columns)), object)
+            self._tables[id(table)] = np.array(list(map(self._bound, *columns, strict=True)), object)
         return list(self._tables[id(table)][bounds.entries].tolist())
 
     def _bound(self, relation: str, position: int, value: float) -> str:

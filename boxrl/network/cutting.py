@@ -64,7 +64,7 @@ def cut(model: Model, start: int, stop: int | None, output: int | None) -> Model
     return _between(model, list(dict.fromkeys([*starts, *first])), list(chosen))
 
 
-def _positions(graph: "GraphProto", inputs: Sequence[str]) -> tuple[_Operands, dict[str, int]]:
+def _positions(graph: GraphProto, inputs: Sequence[str]) -> tuple[_Operands, dict[str, int]]:
     operands: dict[str, list[str]] = {name: [] for name in inputs}
     depths = dict.fromkeys(inputs, 0)
     for node in graph.node:  # ONNX lists each node after those that it uses

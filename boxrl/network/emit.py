@@ -60,11 +60,11 @@ class Emitter:
         node.attribute.extend(helper.make_attribute(key, value) for key, value in attributes.items())
         return names[output]
 
-    def constant(self, value: "Array | float") -> str:
+    def constant(self, value: Array | float) -> str:
         with np.errstate(over="ignore"):
             return self.initializer(np.asarray(value, self.dtype))
 
-    def integers(self, values: "Array | Sequence[int]") -> str:
+    def integers(self, values: Array | Sequence[int]) -> str:
         return self.initializer(np.asarray(values, np.int64))
 
     def initializer(self, array: Array) -> str:

@@ -9,8 +9,8 @@ from boxrl.network.graph import Graph, Node, ancestors, placeholder
 from boxrl.network.ops.affine import Add
 
 # Given a node and the gradient with respect to it: the gradients for its inputs, or None for the usual rule.
-Overrides = Callable[[Node, Node], tuple[Node, ...] | None]
-Pullback = Callable[[Array], Array]
+type Overrides = Callable[[Node, Node], tuple[Node, ...] | None]
+type Pullback = Callable[[Array], Array]
 
 
 def backward_graph(graph: Graph, overrides: Overrides | None = None) -> Graph:

@@ -22,7 +22,7 @@ class Node:
     __slots__ = ("dtype", "inputs", "op", "origin", "shape")
 
     def __init__(
-        self, op: "Operator | None", inputs: "tuple[Node, ...]", shape: Shape, dtype: DType, origin: str
+        self, op: Operator | None, inputs: tuple[Node, ...], shape: Shape, dtype: DType, origin: str
     ) -> None:
         self.op = op  # None for an input of the graph
         self.inputs = inputs
@@ -51,7 +51,7 @@ class Operator(ABC):
         """Evaluate on a batch in NumPy, in the arrays' own type."""
 
     @abstractmethod
-    def emit(self, emitter: "Emitter", node: Node, *names: str) -> str:
+    def emit(self, emitter: Emitter, node: Node, *names: str) -> str:
         """Write the batched ONNX nodes for this operator, and return the result's name."""
 
     @abstractmethod

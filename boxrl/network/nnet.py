@@ -69,7 +69,7 @@ def nnet_as_onnx(data: bytes, source: str) -> bytes:
 
     def add(kind: str, *constants: Array, **attributes: int) -> None:
         names = [f"weight_{len(weights) + i}" for i in range(len(constants))]
-        weights.extend(map(numpy_helper.from_array, constants, names))
+        weights.extend(map(numpy_helper.from_array, constants, names, strict=True))
         operand, name = nodes[-1].output[0] if nodes else "X", f"{kind}_{len(nodes)}"
         nodes.append(helper.make_node(kind, [operand, *names], [name], name, **attributes))  # type: ignore[arg-type]
 

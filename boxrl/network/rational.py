@@ -41,7 +41,7 @@ def scaled(values: Array) -> Scaled:
     """From floats, integers or fractions."""
     try:
         ratios = [value.as_integer_ratio() for value in values.ravel().tolist()]
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         raise Unsupported("the network has a constant that is not finite") from None
     common = math.lcm(*{denominator for _, denominator in ratios})
     numerators = np.array([above * (common // below) for above, below in ratios], object)
@@ -88,7 +88,7 @@ class RationalNetwork:
             return Scaled(whole.linear(*numerators), common * denominator)
         try:
             result = scaled(op.linear(*numerators))
-        except (OverflowError, ValueError, ZeroDivisionError):
+        except OverflowError, ValueError, ZeroDivisionError:
             raise Unsupported("the network divides by zero, or has a factor that is not finite") from None
         return Scaled(result.numerators, common * result.denominator)
 

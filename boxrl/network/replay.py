@@ -104,7 +104,7 @@ class Replayer:
                 cause = _cause(error)
             else:
                 shapes = [as_tensor(result).shape for result in results]
-                return tuple(map(Port, (arg.name for arg in args), shapes, dtypes))
+                return tuple(map(Port, (arg.name for arg in args), shapes, dtypes, strict=True))
         shown = ", ".join(f"{port.name!r} of shape {list(port.shape)}" for port in self.inputs)
         raise BoxRLError(f"{self.source}: the model does not run on {shown}: {cause}")
 

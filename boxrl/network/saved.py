@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from boxrl.errors import BoxRLError
 from boxrl.files import MAX_FILE_BYTES, find_file, read_file
@@ -10,7 +10,7 @@ from boxrl.files import MAX_FILE_BYTES, find_file, read_file
 if TYPE_CHECKING:
     from onnx import ModelProto, TensorProto
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto | Saved"
+type Source = str | os.PathLike[str] | bytes | ModelProto | Saved
 
 # The first field of the protobuf entry that points a tensor to another file.
 _EXTERNAL_MARK = b"location"
@@ -20,7 +20,7 @@ class Saved(NamedTuple):
     name: str  # for messages
     data: bytes
 
-    def parse(self) -> "ModelProto":
+    def parse(self) -> ModelProto:
         """A fresh copy of the model, which the caller may change."""
         import onnx
         from google.protobuf.message import DecodeError
@@ -30,10 +30,10 @@ class Saved(NamedTuple):
         except DecodeError:
             raise not_a_model(self.name) from None
 
-    def replaced(self, proto: "ModelProto") -> "Saved":
+    def replaced(self, proto: ModelProto) -> Saved:
         return Saved(self.name, proto.SerializeToString())
 
-    def exposing(self, names: Sequence[str]) -> "Saved":
+    def exposing(self, names: Sequence[str]) -> Saved:
         """The model with exactly these tensors as its outputs."""
         import onnx
 
@@ -92,7 +92,7 @@ def _with_external_weights(saved: Saved, folder: str | None) -> Saved:
     return saved.replaced(proto) if external else saved
 
 
-def _read_weights(tensor: "TensorProto", folder: str | None, room: int) -> bytes:
+def _read_weights(tensor: TensorProto, folder: str | None, room: int) -> bytes:
     from pathlib import Path
 
     entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -115,7 +115,7 @@ def _read_weights(tensor: "TensorProto", folder: str | None, room: int) -> bytes
         return file.read(length)
 
 
-def _tensors(message: Any) -> "Iterator[TensorProto]":
+def _tensors(message: Any) -> Iterator[TensorProto]:
     """Every tensor in a message: initializers, attributes, sparse tensors, subgraphs and functions."""
     if message.DESCRIPTOR.name == "TensorProto":
         yield message

@@ -7,12 +7,12 @@ if TYPE_CHECKING:
     from onnx import GraphProto, NodeProto
 
 
-def subgraphs(node: "NodeProto") -> "Iterator[GraphProto]":
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def reads(node: "NodeProto") -> list[str]:
+def reads(node: NodeProto) -> list[str]:
     """The node's operands, and what its branches and loops read from outside."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
@@ -23,7 +23,7 @@ def reads(node: "NodeProto") -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def all_nodes(graph: "GraphProto") -> "Iterator[NodeProto]":
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
     for node in graph.node:
         yield node
         for inner in subgraphs(node):

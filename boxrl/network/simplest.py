@@ -21,7 +21,7 @@ from boxrl.network.writer import write_model
 PROBED_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 0.01), (0.0, 10.0), (-100.0, 100.0))
 PROBES_PER_BOX = 3
 
-Ports = Sequence[onnx.ValueInfoProto]
+type Ports = Sequence[onnx.ValueInfoProto]
 
 
 class Simplest(NamedTuple):
@@ -34,7 +34,7 @@ class Simplest(NamedTuple):
 
 
 # From a written model and some points to its outputs at each. Raises Unsupported.
-Run = Callable[[bytes, Array], Array]
+type Run = Callable[[bytes, Array], Array]
 
 
 def probes(model: Model, more: Iterable[tuple[Array, Array]] = ()) -> Array:

@@ -34,7 +34,7 @@ def require_modest_tensors(saved: Saved, input_shapes: Mapping[str, Shape]) -> N
             tensor.ClearField("raw_data")
     try:
         graph = infer_shapes(proto).graph
-    except (InferenceError, ValueError):
+    except InferenceError, ValueError:
         return  # onnxruntime will say what is wrong with it
     weights = {tensor.name for tensor in graph.initializer}
     for value in (*graph.value_info, *graph.output):

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ LOCAL_CHUNK_ELEMENTS = 1 << 18
 CHEAPEST_LOCAL_ROW = 20.0
 
 # (layer, coefficients on its lines) -> (coefficients on its neurons, what the constant gains).
-Chooser: TypeAlias = Callable[[int, Array], tuple[Array, Array]]
+type Chooser = Callable[[int, Array], tuple[Array, Array]]
 
 
 class Planes(NamedTuple):
@@ -108,7 +108,7 @@ class Enclosure:
         self.magnitudes[k] = np.abs(self._middles[k]) + np.abs(self._radii[k])
         self.work += self.boxes * layer.size * 30 * ELEMENT_COST + CALL_COST * 50 * len(layer.parts)
 
-    def within(self, lower: dict[int, Array], upper: dict[int, Array]) -> "Enclosure":
+    def within(self, lower: dict[int, Array], upper: dict[int, Array]) -> Enclosure:
         """Subproblems of this enclosure's one box, each with narrower bounds on some neurons."""
         inner = copy.copy(self)
         inner.lower, inner.upper, inner.boxes = self.lower | lower, self.upper | upper, len(lower[1])
@@ -141,7 +141,7 @@ class Enclosure:
         bias = self.circuit.layers[k].link.bias
         return np.asarray(np.subtract(signs * bias[neurons], self.noise[k][owners, neurons], dtype=DOUBLE))
 
-    def _route(self, k: int) -> "Route | None":
+    def _route(self, k: int) -> Route | None:
         if self.boxes > 1 or self.circuit.cost[k] < CHEAPEST_LOCAL_ROW:
             return None
         if k not in self._routes:
@@ -173,7 +173,7 @@ class Enclosure:
             return self.minimum(self.neuron_planes(k, owners, neurons, signs), owners)
         layers, constants = self.circuit.layers, self._own_constants(k, owners, neurons, signs)
 
-        def relax(j: int, frame: "Frame", rows: Array, sites: "Sites") -> Array:
+        def relax(j: int, frame: Frame, rows: Array, sites: Sites) -> Array:
             table, bias = frame.gather(sites, self.tables[j][:, 0], layers[j].link.bias)
             flat = rows.reshape(len(rows), -1)
             on_neurons, gain = choose_lines(flat, table, sites.of_rows, for_rows(bias, sites.of_rows))

@@ -7,7 +7,7 @@ or fewer, so `OperatorLink.roundings` covers it.
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -51,7 +51,7 @@ class Frame:
         self.is_masked = is_masked
         self.size = math.prod(window) * len(places)
 
-    def masked(self) -> "Frame":
+    def masked(self) -> Frame:
         return Frame(self.places, self.window, self.stride, self.start, is_masked=True)
 
     def check_fill(self, most: float) -> None:
@@ -88,7 +88,7 @@ class Frame:
         return whole[:, :-1]
 
 
-Change: TypeAlias = Callable[[Array, Sites], Array]
+type Change = Callable[[Array, Sites], Array]
 
 
 class Pulled(NamedTuple):
@@ -202,7 +202,7 @@ def join(first: Frame, second: Frame) -> tuple[Frame, Callable[[Array, Array], A
     joined.check_fill(LARGEST_WINDOW)
 
     def cells(frame: Frame) -> tuple[Any, ...]:
-        return ..., *map(slice, frame.start - start, frame.start - start + frame.window)
+        return ..., *map(slice, frame.start - start, frame.start - start + frame.window, strict=True)
 
     here, there = cells(first), cells(second)
 

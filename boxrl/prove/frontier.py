@@ -1,14 +1,14 @@
 """The open subproblems of a branching proof: a stack of batches, so that memory stays bounded."""
 
 from collections.abc import Hashable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from boxrl.arrays import Array
 
 # Named arrays with one row for each subproblem.
-Batch: TypeAlias = dict[Hashable, Array]
+type Batch = dict[Hashable, Array]
 
 
 class Round(NamedTuple):
@@ -24,7 +24,7 @@ def length(batch: Batch) -> int:
     return len(next(iter(batch.values())))
 
 
-def select(batch: Batch, rows: "Array | slice") -> Batch:
+def select(batch: Batch, rows: Array | slice) -> Batch:
     return {name: values[rows] for name, values in batch.items()}
 
 

@@ -143,7 +143,7 @@ class OperatorLink(Link):
         # The allowance is itself rounded, here and where it is used.
         return noise * (1 + 4 * (own + summing + arithmetic.own_error(8 * self.calls))), peak * (1 + own)
 
-    def as_matrices(self) -> "MatrixLink":
+    def as_matrices(self) -> MatrixLink:
         """The same link with its operators merged. The noise is still that of the operators as saved."""
         sizes = [node.size for node in self.graph.inputs]
         starts = np.cumsum(sizes)[:-1]

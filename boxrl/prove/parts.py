@@ -56,8 +56,8 @@ class Part(ABC):
         self,
         lines: tuple[Array, Array, Array, Array],
         noise: Array,
-        error: "Array | float",
-        is_tunable: "Array | bool" = True,
+        error: Array | float,
+        is_tunable: Array | bool = True,
     ) -> Array:
         lower_slope, lower_offset, upper_slope, upper_offset = lines
         steepest = np.maximum(np.abs(lower_slope), np.abs(upper_slope))
@@ -98,7 +98,7 @@ class Curved(Part):
             ((lower[..., None] < self.corners) & (upper[..., None] > self.corners)).any(axis=-1)
         )
 
-    def _error(self, lower: Array, upper: Array) -> "Array | float":
+    def _error(self, lower: Array, upper: Array) -> Array | float:
         covered = self.arithmetic.covers_model and self.dtype.kind == "f"
         return self.curve.error(lower, upper, self.dtype) if covered else 0.0
 

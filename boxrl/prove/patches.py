@@ -1,7 +1,7 @@
 """Backward substitution from a convolution's neurons, on windows of the maps while that is cheaper."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,9 @@ GATHERING_PASSES = 6
 CALLS_PER_OPERATOR = 10
 
 # A node inside a link, or the results of a layer.
-Tensor: TypeAlias = Node | int
+type Tensor = Node | int
 # (layer, frame, rows on its lines, sites) -> rows on its neurons.
-Relaxer: TypeAlias = Callable[[int, Frame, Array, Sites], Array]
+type Relaxer = Callable[[int, Frame, Array, Sites], Array]
 
 
 class Move(NamedTuple):

@@ -46,7 +46,7 @@ class Prover:
         return bool(self.reason) or not self.open.any()
 
     @property
-    def hints(self) -> "Hints | None":
+    def hints(self) -> Hints | None:
         return self._strategy.hints
 
     @property
@@ -88,7 +88,7 @@ class Prover:
             self.is_stuck = True
             self.reason = self._strategy.obstacle
 
-    def _prove_cells(self, cut: "Cut") -> Iterator[Step]:
+    def _prove_cells(self, cut: Cut) -> Iterator[Step]:
         from boxrl.prove.finite.cells import CellProof
 
         cells = CellProof(

@@ -60,7 +60,7 @@ def tighten(
     workers: Workers,
     deadline: Deadline,
     wanted: dict[int, Array] | None = None,
-) -> Generator[None, None, None]:
+) -> Generator[None]:
     """Bound the loose neurons again, or those `wanted`; with a `pace`, each by its own tuned slopes."""
     wanted = wanted or loose_neurons(enclosure)
     for k in _sweep(enclosure):

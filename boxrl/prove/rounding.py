@@ -62,7 +62,7 @@ class Arithmetic(NamedTuple):
     dot_error: float  # of a `dot` and of adding it to a bound, relative to the sum of its terms' sizes
 
     @staticmethod
-    def of(work: DType, covers_model: bool, layers: int, longest_dot: int) -> "Arithmetic":
+    def of(work: DType, covers_model: bool, layers: int, longest_dot: int) -> Arithmetic:
         in_double = (longest_dot + 3 * layers + 8) * unit(DOUBLE)
         dot_error = 1.01 * ((min(longest_dot, SHORT_DOT) + 8) * unit(work) + in_double)
         return Arithmetic(work, covers_model, layers, dot_error)
@@ -99,7 +99,7 @@ class Drift(NamedTuple):
 
     magnitude: Array  # the sum of the sizes of each element's terms
     error: Array  # to first order
-    open_sum: "Array | float"  # the roundings, times their unit, that a term joining now could still meet
+    open_sum: Array | float  # the roundings, times their unit, that a term joining now could still meet
     depth: float  # the same for the worst term so far, which bounds the higher orders
 
 

@@ -30,7 +30,7 @@ class SparseDense(Affine):
         self._casts: dict[DType, Any] = {}
 
     @staticmethod
-    def of(weight: Array, uncertainty: float) -> "SparseDense":
+    def of(weight: Array, uncertainty: float) -> SparseDense:
         rows, columns = np.divmod(np.flatnonzero(weight != 0), weight.shape[1])
         values = weight[rows, columns].astype(DOUBLE)
         return SparseDense(csr_array((values, (rows, columns)), weight.shape), uncertainty)

@@ -205,7 +205,7 @@ class Tuner:
         self,
         planes_of: Callable[[], Planes],
         pace: Pace,
-        enough: "Array | float",
+        enough: Array | float,
         also: Callable[[float], None] | None = None,
     ) -> tuple[Array, Planes]:
         """The best bounds met, with their planes. It stops once all are above `enough`."""

@@ -1,15 +1,12 @@
 """Threads for independent pieces of one proof. NumPy lets go of the interpreter while it computes."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
-
-Piece = TypeVar("Piece")
-Value = TypeVar("Value")
 
 
 class Workers:
@@ -19,7 +16,7 @@ class Workers:
         self.count = count
         self._pool: ThreadPoolExecutor | None = None
 
-    def map(self, function: Callable[[Piece], Value], pieces: Sequence[Piece]) -> list[Value]:
+    def map[Piece, Value](self, function: Callable[[Piece], Value], pieces: Sequence[Piece]) -> list[Value]:
         def quietly(piece: Piece) -> Value:
             # Overflow and NaN are expected, and handled where bounds are read.
             with np.errstate(all="ignore"):

@@ -30,17 +30,17 @@ headings.forEach((heading, column) => heading.addEventListener("click", () => {
 """
 
 
-def batch_page(batch: "Batch") -> bytes:
+def batch_page(batch: Batch) -> bytes:
     listed = _listing(batch.rows, MOST_PAGE_ROWS, is_page=True)
     content = _overview(batch, "h1"), tag("h2", "Instances"), note("A heading sorts its column."), listed
     return page(f"boxrl: {batch.table}", content, script=_SORTING)
 
 
-def batch_summary(batch: "Batch") -> str:
+def batch_summary(batch: Batch) -> str:
     return fragment(_overview(batch, "h2"), _listing(batch.rows, MOST_NOTEBOOK_ROWS, is_page=False))
 
 
-def _overview(batch: "Batch", heading: str) -> Content:
+def _overview(batch: Batch, heading: str) -> Content:
     counts = [tag("span", f"{n:,} {verdict}", class_=verdict) for verdict, n in batch.counts.items() if n]
     times = {
         verdict: sorted(row.seconds for row in batch.rows if row.verdict == verdict)
@@ -61,7 +61,7 @@ def _overview(batch: "Batch", heading: str) -> Content:
     )
 
 
-def _listing(rows: "Sequence[BatchRow]", most: int, is_page: bool) -> Content:
+def _listing(rows: Sequence[BatchRow], most: int, is_page: bool) -> Content:
     shown = sorted(sorted(rows, key=lambda row: _URGENCY.index(row.verdict))[:most])
     headings = [tag("button", heading) for heading in _HEADINGS] if is_page else _HEADINGS
     rest = (
@@ -70,7 +70,7 @@ def _listing(rows: "Sequence[BatchRow]", most: int, is_page: bool) -> Content:
     return table(headings, (_cells(row, is_page) for row in shown)), note(rest) if len(rows) > most else None
 
 
-def _cells(row: "BatchRow", has_link: bool) -> Sequence[Content]:
+def _cells(row: BatchRow, has_link: bool) -> Sequence[Content]:
     remark = "; ".join(filter(None, [row.method, "cached" * row.cached, row.reason]))
     link = None
     if row.witness and has_link:

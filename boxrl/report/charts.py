@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from boxrl.report.markup import Markup, tag
 
-Ends = tuple[float, float]
+type Ends = tuple[float, float]
 _WIDTH, _HEIGHT, _MARGIN = 320, 22, 14
 _CHART_WIDTH, _CHART_HEIGHT, _LEFT, _BOTTOM, _TOP, _RIGHT = 760, 280, 56, 42, 10, 110
 _MOST_ROOM = 2  # for an outer range on each side, in widths of the rest

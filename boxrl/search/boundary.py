@@ -53,7 +53,7 @@ def boundary_check(
 def _compared(formula: Formula) -> set[Variable]:
     found: set[Variable] = set()
 
-    def visit(node: Formula) -> Generator[Formula, None, None]:
+    def visit(node: Formula) -> Generator[Formula]:
         if isinstance(node, Comparison):
             found.update(*node.polynomial)
         elif not isinstance(node, Bounds):

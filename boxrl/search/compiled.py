@@ -2,18 +2,16 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from boxrl.network.model import Model
 
-T = TypeVar("T")
-
-_made: "WeakKeyDictionary[Model, dict[Hashable, Any]]" = WeakKeyDictionary()
+_made: WeakKeyDictionary[Model, dict[Hashable, Any]] = WeakKeyDictionary()
 _lock = threading.RLock()
 
 
-def compiled(model: Model, key: Hashable, make: Callable[[], T]) -> T:
+def compiled[T](model: Model, key: Hashable, make: Callable[[], T]) -> T:
     """`make()`, called once for each model and key. Its result must not refer to the model."""
     with _lock:
         made = _made.setdefault(model, {})

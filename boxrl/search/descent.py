@@ -17,7 +17,7 @@ MOMENTUM, MEMORY = 0.7, 0.9
 LAST_STRIDE = (-2.0, -0.7)  # the range of its logarithm, against the first stride
 
 # Told, before each move, what share of the walkers' life has passed.
-Anneal = Callable[[float], None] | None
+type Anneal = Callable[[float], None] | None
 
 
 def descend(trials: Trials, starts: Starts, slopes: Slopes, anneal: Anneal = None) -> Iterator[None]:

@@ -39,7 +39,7 @@ class Records:
         self.points = points
 
     @classmethod
-    def empty(cls, outputs: int, point: Array) -> "Records":
+    def empty(cls, outputs: int, point: Array) -> Records:
         return cls(np.full(2 * outputs, np.inf), [point.astype(np.float64)] * (2 * outputs))
 
     def note(self, x: Array, y: Array) -> None:

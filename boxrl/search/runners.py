@@ -39,7 +39,7 @@ class Singly:
         return np.array([self.model.replay(point) for point in x])
 
     @property
-    def graph(self) -> "Graph":
+    def graph(self) -> Graph:
         """What `run` computes. Raises Unsupported."""
         return self.model.graph
 
@@ -78,7 +78,7 @@ class Headless(Batched):
         return compiled(self.model, ("logits", threads), lambda: Program(self._graph, threads)).run(x)[0]
 
     @property
-    def graph(self) -> "Graph":
+    def graph(self) -> Graph:
         return self._graph
 
 

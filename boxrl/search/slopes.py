@@ -13,7 +13,7 @@ from boxrl.search.region import Region
 from boxrl.search.runners import Singly
 
 # From (N, outputs) weights on the outputs to the (N, free inputs) gradients of those weighted sums.
-Pullback = Callable[[Array], Array]
+type Pullback = Callable[[Array], Array]
 
 # The most numbers in one batch of nudged points, and the most microseconds.
 NUDGED_NUMBERS, NUDGED_WORK = 4_000_000, 100_000

@@ -31,7 +31,7 @@ class ElementTypes:
             return self._distinct[0]
         return self._types[int(self._ends.searchsorted(variable.position, "right"))]
 
-    def groups(self, positions: Array) -> "Iterator[tuple[DType, Array | slice]]":
+    def groups(self, positions: Array) -> Iterator[tuple[DType, Array | slice]]:
         """Each type, with an index that picks its elements out of `positions`."""
         if len(self._distinct) == 1:
             yield self._distinct[0], slice(None)

@@ -60,7 +60,7 @@ def _best_conjunction(formula: Formula, point: Point) -> tuple[bool, list[Atom]]
         if isinstance(node, And):
             standing = _Standing(True, True, math.inf)
             for part in node.parts:
-                standing = _Standing(*map(min, standing, (yield part)))  # type: ignore[arg-type]
+                standing = _Standing(*map(min, standing, (yield part), strict=True))  # type: ignore[arg-type]
                 if not standing.is_within_bounds:
                     break
             return standing
@@ -70,7 +70,7 @@ def _best_conjunction(formula: Formula, point: Point) -> tuple[bool, list[Atom]]
             chosen[id(node)] = node.parts[standings.index(best)]
         return best
 
-    def collect(node: Formula) -> Generator[Formula, None, None]:
+    def collect(node: Formula) -> Generator[Formula]:
         if isinstance(node, And):
             yield from each(node.parts)
         elif not isinstance(node, Or):

@@ -7,7 +7,7 @@ nesting may be deep, so walk a formula with `boxrl.spec.walk.walk`.
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -23,19 +23,19 @@ class Variable(NamedTuple):
     position: int
 
 
-Monomial: TypeAlias = tuple[Variable, ...]  # a sorted product; () is the constant 1
-Polynomial: TypeAlias = Mapping[Monomial, Fraction]
-Relation: TypeAlias = Literal["<=", "<", "==", "!="]
+type Monomial = tuple[Variable, ...]  # a sorted product; () is the constant 1
+type Polynomial = Mapping[Monomial, Fraction]
+type Relation = Literal["<=", "<", "==", "!="]
 
 
 class Operation(NamedTuple):
     """`+`, `*` or `-` applied from left to right; `-` negates a lone operand."""
 
     operator: str
-    operands: "tuple[Term, ...]"
+    operands: tuple[Term, ...]
 
 
-Term: TypeAlias = Variable | Fraction | Operation
+type Term = Variable | Fraction | Operation
 
 
 class Comparison(NamedTuple):
@@ -58,7 +58,7 @@ class BoundTable(NamedTuple):
     # Of the given entries. It is lazy, as there may be millions.
     exact_values: Callable[[Array], Sequence[Fraction]]
     # Bounds whose number the gate does not round. None is strict, so rounding it only admits more.
-    is_unrounded: "Array | None" = None
+    is_unrounded: Array | None = None
 
     def overshoots(self, entries: Array) -> Array:
         """For each entry, whether its float64 value is on the wrong side of its number."""
@@ -87,7 +87,7 @@ class Bounds:
         is_strict: Array,
         values: Array,
         exact_values: Callable[[], Sequence[Fraction]],
-        is_exact: "Array | None" = None,
+        is_exact: Array | None = None,
     ) -> None:
         def pick(entries: Array) -> list[Fraction]:
             return list(map(exact_values().__getitem__, entries.tolist()))
@@ -98,7 +98,7 @@ class Bounds:
         self.entries: Array = np.arange(len(positions))
 
     @classmethod
-    def from_table(cls, table: BoundTable, entries: Array) -> "Bounds":
+    def from_table(cls, table: BoundTable, entries: Array) -> Bounds:
         bounds = cls.__new__(cls)
         bounds.table, bounds.entries = table, entries
         return bounds
@@ -139,7 +139,7 @@ class Bounds:
 class _Junction:
     __slots__ = __match_args__ = ("parts",)
 
-    def __init__(self, parts: "tuple[Formula, ...]") -> None:
+    def __init__(self, parts: tuple[Formula, ...]) -> None:
         self.parts = parts
 
     def __repr__(self) -> str:
@@ -154,8 +154,8 @@ class Or(_Junction):
     __slots__ = ()
 
 
-Atom: TypeAlias = Comparison | Bounds
-Formula: TypeAlias = Comparison | Bounds | And | Or
+type Atom = Comparison | Bounds
+type Formula = Comparison | Bounds | And | Or
 TRUE, FALSE = And(()), Or(())
 
 
@@ -203,7 +203,7 @@ class DeclaredNetwork(NamedTuple):
 
 
 # How written terms are evaluated: in their variables' type, over the reals, or both ways.
-Semantics: TypeAlias = Literal["both", "typed", "exact"]
+type Semantics = Literal["both", "typed", "exact"]
 
 
 class Property(NamedTuple):

@@ -28,7 +28,7 @@ SYMBOLS = {
 }
 
 # A variable's name gives its position if it is an input, and ~position if it is an output.
-Names = Mapping[bytes, int]
+type Names = Mapping[bytes, int]
 
 
 def variable_of(number: int) -> Variable:
@@ -146,7 +146,7 @@ class PlainReader:
         return variable_of(self._names[word]) if word in self._names else None
 
 
-def _bound_table(script: Script, names: Names, is_typed: bool) -> "tuple[BoundTable, Array | None]":
+def _bound_table(script: Script, names: Names, is_typed: bool) -> tuple[BoundTable, Array | None]:
     """An entry for each distinct piece. Those that are no bound on an input have the position -1.
 
     An equality's entry is its lower bound. If there are any, the array gives the entries of their upper ones.

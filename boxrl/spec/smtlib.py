@@ -103,7 +103,7 @@ class _Writer:
         self._defined.add(name)
         return b"user!" + name
 
-    def _expression(self, form: Form) -> Generator[Form, None, None]:
+    def _expression(self, form: Form) -> Generator[Form]:
         self._script.deadline.check()
         head, operands = form.head, form[1:]
         if head == b"let" and len(operands) == 2:
@@ -136,7 +136,7 @@ class _Writer:
                 self._word(operand, form, is_bound)
         self._words.append(b")")
 
-    def _operand(self, operand: Form | bytes, form: Form) -> Generator[Form, None, None]:
+    def _operand(self, operand: Form | bytes, form: Form) -> Generator[Form]:
         if isinstance(operand, Form):
             yield operand
         else:

@@ -169,7 +169,7 @@ class _AssertionReader:
         if (
             not is_well_formed
             or len(indices) != len(tensor.shape)
-            or any(map(int.__ge__, indices, tensor.shape))
+            or any(map(int.__ge__, indices, tensor.shape, strict=False))
         ):
             raise Refusal(
                 f"{shown(word)} is not an element of '{tensor.name}', whose shape is {list(tensor.shape)}"

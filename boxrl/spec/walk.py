@@ -1,13 +1,10 @@
 """Recursion over trees that are deep and share their nodes."""
 
 from collections.abc import Callable, Generator, Hashable
-from typing import Any, TypeVar
-
-Node = TypeVar("Node")
-Value = TypeVar("Value")
+from typing import Any
 
 
-def walk(
+def walk[Node, Value](
     root: Node,
     visit: Callable[[Node], Generator[Node, Any, Value]],
     key: Callable[[Node], Hashable] = id,

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ LINGER = 'sleep 60 & echo $! >"$0.pids"; timeout 60 sleep 60 & echo $! >>"$0.pid
 LINGER += 'setsid sleep 60 & echo $! $$ >>"$0.pids"; touch "$0.ready"\n'
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scripts use Linux's tools")
+needs_marabou = pytest.mark.skipif(not shutil.which("Marabou"), reason="Marabou is not on the PATH")
 
 
 @pytest.fixture
@@ -167,25 +169,31 @@ def test_bad_commands_are_refused_first(command, message):
         boxrl.check(NET, VIOLATED, then=command)
 
 
+def test_a_missing_marabou_comes_with_the_command_that_installs_it(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(boxrl.BoxRLError, match=r"install .* maraboupy"):
+        boxrl.check(NET, VIOLATED, then="marabou")
+
+
+@needs_marabou
 @pytest.mark.parametrize(("limit", "verdict"), [(2.1, "holds"), (1.9, "violated")])
 def test_the_real_marabou(limit, verdict, undecided):
-    pytest.importorskip("maraboupy")
     model = layered([([[1, 1], [1, -1]], [0, 0]), ([[1, 0], [0, 1]], [0, 0])])
     prop = vnnlib(2, 2, f"(or (>= (+ Y_0 Y_1 X_1) {limit + 1}) (and (>= Y_0 5) (<= Y_1 Y_0)))")
     result = boxrl.check(model, prop, then="marabou")
     assert (result.verdict, result.method) == (verdict, "marabou")
 
 
+@needs_marabou
 @pytest.mark.parametrize(("limit", "verdict"), [(1.1, "holds"), (0.9, "violated")])
 def test_marabou_gets_a_nnet_file_where_it_cannot_read_the_onnx(limit, verdict, undecided):
-    pytest.importorskip("maraboupy")
     clamped = b"1,2,1,2\n2,1\n0\n-0.5,-0.5\n0.5,0.5\n0,0,0\n1,1,1\n1,1\n0\n"
     assert boxrl.check(clamped, vnnlib(2, 1, f"(>= Y_0 {limit})"), then="marabou").verdict == verdict
 
 
+@needs_marabou
 @pytest.mark.parametrize(("limit", "verdict"), [(12, "holds"), (9, "violated")])
 def test_marabou_is_not_believed_on_a_model_that_it_misreads(limit, verdict, undecided, monkeypatch):
-    pytest.importorskip("maraboupy")
     model = build([node("Add", ["x", "c"], ["y"])], {"x": (3,)}, weights={"c": np.float32([[0], [10]])})
     prop = vnnlib(3, 6, *(f"(>= Y_{j} {limit})" for j in (3, 4, 5)))
     assert boxrl.check(model, prop, then="marabou").verdict == verdict

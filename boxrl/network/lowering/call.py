@@ -1,7 +1,7 @@
 """One ONNX node, as its rule sees it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,8 +13,8 @@ from boxrl.network.lowering.context import Context
 from boxrl.network.lowering.tensor import Tensor, checked, stored
 from boxrl.network.replay import open_session
 
-Rule: TypeAlias = "Callable[[Call], Tensor | Sequence[Tensor]]"
-Rules: TypeAlias = "dict[str, Rule]"
+type Rule = Callable[[Call], Tensor | Sequence[Tensor]]
+type Rules = dict[str, Rule]
 
 _REQUIRED: Any = object()
 _IR_VERSION = 10
@@ -85,7 +85,7 @@ class Call:
         kept = [attribute for attribute in self.proto.attribute if attribute.name not in attributes]
         node.ClearField("attribute")
         node.attribute.extend(kept + [helper.make_attribute(*item) for item in attributes.items()])
-        tensors = map(numpy_helper.from_array, arrays, filter(None, node.input))
+        tensors = map(numpy_helper.from_array, arrays, filter(None, node.input), strict=False)
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
         graph = helper.make_graph([node], "constant", [], outputs, list(tensors))
         opsets = [helper.make_opsetid(node.domain, self.opset)]

@@ -9,12 +9,12 @@ from boxrl.arrays import Array, DType
 from boxrl.network.graph import Graph, Node, Operator, placeholder
 from boxrl.network.ops.kinds import Affine, Composite, Curve
 
-Estimate = tuple[Array, Array]  # values with a batch axis, and their absolute errors
+type Estimate = tuple[Array, Array]  # values with a batch axis, and their absolute errors
 
 _SLACK = 1 + 2.0**-20  # covers the rounding of the bounds themselves
 
 
-def relative_error(value: Array, error: "Array | float", dtype: DType) -> float:
+def relative_error(value: Array, error: Array | float, dtype: DType) -> float:
     """The largest ratio of `error` to `value`. Infinite where a sign is in doubt, or on overflow."""
     size = np.abs(value.astype(np.float64))
     ratios = np.where((2 * error < size) & (size + error <= np.finfo(dtype).max), error / size, math.inf)

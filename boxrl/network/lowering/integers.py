@@ -31,7 +31,7 @@ class Within(Curve):
         doubt = self._doubt(lower, upper)
         return Lines(np.ones_like(lower), doubt, np.ones_like(upper), doubt)
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         return self._doubt(lower, upper)
 
     def emit(self, emitter: Emitter, node: Node, *names: str) -> str:

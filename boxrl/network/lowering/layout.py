@@ -40,7 +40,7 @@ def moved_by_onnxruntime(call: Call, sources: tuple[int, ...] = (0,), **attribut
     return rearrange(source, lambda values: np.insert(values.ravel(), 0, 0)[numbers])
 
 
-def along(axis: int, index: "slice | Array") -> Callable[[Array], Array]:
+def along(axis: int, index: slice | Array) -> Callable[[Array], Array]:
     return lambda array: array[(*[slice(None)] * axis, index)]
 
 

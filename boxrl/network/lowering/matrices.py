@@ -82,7 +82,7 @@ def _subscripts(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], l
         head, ellipsis, tail = term.partition("...")
         return [*head, *map(str, range(count if ellipsis else 0, 0, -1)), *tail]
 
-    terms = list(map(names, written, hidden))
+    terms = list(map(names, written, hidden, strict=False))
     if any(len(set(term)) < len(term) for term in terms):
         raise Unsupported("diagonals are not supported")
     return terms, names(target, max(hidden))

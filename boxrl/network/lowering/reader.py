@@ -74,7 +74,7 @@ class _Scope:
     """One graph's tensors, each lowered when it is first needed. Unused nodes are never read."""
 
     def __init__(
-        self, graph: onnx.GraphProto, context: Context, outer: "_Scope | None", labelled: set[Node]
+        self, graph: onnx.GraphProto, context: Context, outer: _Scope | None, labelled: set[Node]
     ) -> None:
         self.known: dict[str, Tensor] = {}
         self._context, self._outer, self._labelled = context, outer, labelled

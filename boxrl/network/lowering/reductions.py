@@ -31,7 +31,7 @@ from boxrl.network.ops.smooth import Exp, Log, Sqrt
 
 MAX_PRODUCT_TERMS = 256
 
-Reducer = Callable[[Tensor, Sequence[int]], Tensor]
+type Reducer = Callable[[Tensor, Sequence[int]], Tensor]
 
 
 def total(x: Tensor, axes: Sequence[int]) -> Tensor:

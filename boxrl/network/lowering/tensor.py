@@ -20,7 +20,7 @@ BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, (bool, np.int64, np.float32, np.fl
 class Tensor(NamedTuple):
     """A constant, or a node. A node of integers or booleans holds them exactly, in a float type."""
 
-    data: "Node | Array"
+    data: Node | Array
     dtype: DType  # in the ONNX model
     uncertainty: float = 0.0  # a computed constant's relative error, as in `Affine`
 
@@ -72,7 +72,7 @@ class Tensor(NamedTuple):
         return values
 
 
-def stored(value: "Array | float", dtype: DType | None = None) -> Tensor:
+def stored(value: Array | float, dtype: DType | None = None) -> Tensor:
     """An exact constant. A float keeps all of its digits, as attributes do in a float16 model."""
     array = np.asarray(value)
     if dtype is not None and dtype.kind != "f":
@@ -80,7 +80,7 @@ def stored(value: "Array | float", dtype: DType | None = None) -> Tensor:
     return Tensor(array, array.dtype if dtype is None else dtype)
 
 
-def computed(value: Array, error: "Array | float", dtype: DType) -> Tensor:
+def computed(value: Array, error: Array | float, dtype: DType) -> Tensor:
     """A constant that is known to within an absolute `error`."""
     return Tensor(np.asarray(value), dtype, relative_error(value, error, dtype))
 

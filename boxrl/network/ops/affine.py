@@ -29,7 +29,7 @@ class Pointwise(Affine):
 class Shift(Pointwise):
     offset: Array
 
-    def __init__(self, offset: "Array | float", uncertainty: float = 0.0) -> None:
+    def __init__(self, offset: Array | float, uncertainty: float = 0.0) -> None:
         self._offset = Constant(offset)
         self.offset = self._offset.value
         self.uncertainty = uncertainty
@@ -54,7 +54,7 @@ class Shift(Pointwise):
 
 
 class Scale(Pointwise):
-    def __init__(self, factor: "Array | float", uncertainty: float = 0.0) -> None:
+    def __init__(self, factor: Array | float, uncertainty: float = 0.0) -> None:
         self._factor = Constant(factor)
         self.factor = self._factor.value
         self.uncertainty = uncertainty
@@ -76,7 +76,7 @@ class Scale(Pointwise):
 
 
 class Divide(Pointwise):
-    def __init__(self, divisor: "Array | float", uncertainty: float = 0.0) -> None:
+    def __init__(self, divisor: Array | float, uncertainty: float = 0.0) -> None:
         self._divisor = Constant(divisor)
         self.divisor = self._divisor.value
         self.uncertainty = uncertainty
@@ -177,7 +177,7 @@ class Dense(Affine):
         return self._terms
 
     @cached_property
-    def _transposed(self) -> "Dense":
+    def _transposed(self) -> Dense:
         return Dense(self.weight.T, self.uncertainty)
 
     @cached_property
@@ -231,7 +231,7 @@ class Fill(Affine):
 
     offset: Array
 
-    def __init__(self, value: "Array | float", uncertainty: float = 0.0) -> None:
+    def __init__(self, value: Array | float, uncertainty: float = 0.0) -> None:
         self._value = Constant(value)
         self.value = self.offset = self._value.value
         self.uncertainty = uncertainty

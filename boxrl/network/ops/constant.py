@@ -10,7 +10,7 @@ from boxrl.arrays import Array, DType
 class Constant:
     """An array, with a copy for each type in which it has been used. Object arrays hold exact fractions."""
 
-    def __init__(self, value: "Array | float") -> None:
+    def __init__(self, value: Array | float) -> None:
         self.value = np.asarray(value)
         self._copies: dict[DType, Array] = {self.value.dtype: self.value}
 

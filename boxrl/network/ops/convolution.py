@@ -53,7 +53,7 @@ class Convolution(Affine):
         """Map (channels, *space, images) to `shape`, likewise. With images last, copies move long runs."""
 
     @abstractmethod
-    def with_weight(self, weight: Array, uncertainty: float = 0.0) -> "Convolution":
+    def with_weight(self, weight: Array, uncertainty: float = 0.0) -> Convolution:
         """The same windows and groups."""
 
     def absolute(self) -> Affine:

@@ -59,7 +59,7 @@ class Smooth(Curve):
     def derivative(self, x: Node, y: Node) -> Node:
         """The derivative as a node, from the input's and the result's."""
 
-    def defined(self, lower: Array, upper: Array) -> "Array | bool":
+    def defined(self, lower: Array, upper: Array) -> Array | bool:
         """Whether it is defined on the whole of each interval."""
         return True
 
@@ -79,7 +79,7 @@ class Smooth(Curve):
         defined = self.defined(lower, upper)
         return np.where(defined, low, np.nan), np.where(defined, high, np.nan)
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         kind = np.finfo(dtype)
         size = np.maximum(*map(np.abs, self.image(lower, upper)))
         unit = float(kind.eps) / 2

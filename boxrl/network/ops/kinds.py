@@ -11,7 +11,7 @@ class Affine(Operator):
     """A linear map of its inputs, plus `offset`."""
 
     # A constant that broadcasts to the result.
-    offset: "Array | None" = None
+    offset: Array | None = None
     # Relative error of this operator's constants against the mathematical and the running model's.
     # It is 0 where they are stored in the file, and more where the reader had to compute them.
     uncertainty: float = 0.0
@@ -23,18 +23,18 @@ class Affine(Operator):
         """`forward` without the offset."""
 
     @abstractmethod
-    def adjoints(self, node: Node) -> "tuple[Affine, ...]":
+    def adjoints(self, node: Node) -> tuple[Affine, ...]:
         """For each input, the transposed map, from the result's shape to that input's."""
 
     @abstractmethod
-    def absolute(self) -> "Affine":
+    def absolute(self) -> Affine:
         """The same map with the absolute value of every coefficient, and of the offset."""
 
     @abstractmethod
     def roundings(self, node: Node) -> int:
         """The most roundings that one term can meet on its way into one result, in any order."""
 
-    def support(self) -> "Affine":
+    def support(self) -> Affine:
         """The same map with 1 for each coefficient that is not 0. Operators that mix have one."""
         raise NotImplementedError
 
@@ -77,7 +77,7 @@ class Curve(Operator):
         """Lines that enclose the mathematical function over each interval."""
 
     @abstractmethod
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         """How far onnxruntime's result in `dtype` can be from the mathematical one, over each interval."""
 
 

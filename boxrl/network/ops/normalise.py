@@ -53,7 +53,7 @@ class Allowance(Curve):
         slope, zero = np.full_like(lower, self.slope), np.zeros_like(lower)
         return Lines(slope, zero, slope, zero)
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         kind = np.finfo(self.kernel_type)
         unit = float(kind.eps) / 2
         compounding = 1 - unit * max(self.relative, self.absolute)

@@ -53,7 +53,7 @@ class Hinge(Curve):
         zero = np.zeros_like(side)
         return Lines(side, zero, chord, gap) if self.alpha <= 1 else Lines(chord, -gap, side, zero)
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         if self.alpha in (0, -1):
             return 0.0
         kind = np.finfo(dtype)
@@ -133,7 +133,7 @@ class Clip(Curve):
         slope, offset = _clip_ceiling(-upper, -lower, -self.high, -self.low)
         return Lines(slope, -offset, *_clip_ceiling(lower, upper, self.low, self.high))
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         """Zero, unless a limit is not a number of the model's type."""
         with np.errstate(over="ignore"):
             low, high = (float(np.dtype(dtype).type(limit)) for limit in (self.low, self.high))

@@ -74,7 +74,7 @@ class Erf(Smooth):
     def derivative(self, x: Node, y: Node) -> Node:
         return Scale(2 / math.sqrt(math.pi))(Exp()(Scale(-1.0)(Square()(x))))
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         # onnx's reference evaluator, which replays float64, rounds the result to float32.
         return super().error(lower, upper, min(np.dtype(dtype), np.dtype(np.float32)))
 
@@ -120,10 +120,10 @@ class Log(Smooth):
     def derivative(self, x: Node, y: Node) -> Node:
         return Reciprocal()(x)
 
-    def defined(self, lower: Array, upper: Array) -> "Array | bool":
+    def defined(self, lower: Array, upper: Array) -> Array | bool:
         return lower > 0
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         # Vector kernels treat a subnormal input as the smallest normal one.
         return np.where(
             lower >= float(np.finfo(dtype).smallest_normal), super().error(lower, upper, dtype), np.inf
@@ -215,7 +215,7 @@ class Gelu(Smooth):
             density = Scale(1 / math.sqrt(2 * math.pi))(Exp()(Scale(-0.5)(square)))
         return Add()(gate, Mul()(x, density))
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         """The gate's absolute error, times the input. Even the float64 kernel has float32 constants."""
         kind = np.finfo(dtype)
         reach = np.maximum(-lower, upper)
@@ -252,7 +252,7 @@ class Power(Smooth):
             return zeros_like(x, x)
         return Scale(self.exponent)(x if self.exponent == 2 else Power(self.exponent - 1)(x))
 
-    def defined(self, lower: Array, upper: Array) -> "Array | bool":
+    def defined(self, lower: Array, upper: Array) -> Array | bool:
         if self.exponent.is_integer():
             return self.exponent >= 0 or (lower > 0) | (upper < 0)
         return lower >= 0 if self.exponent > 0 else lower > 0
@@ -281,7 +281,7 @@ class Sqrt(Power):
     def derivative(self, x: Node, y: Node) -> Node:
         return Scale(0.5)(Reciprocal()(y))
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         # Vector kernels may treat a subnormal input as zero.
         smallest = float(np.finfo(dtype).smallest_normal)
         return np.asarray(super().error(lower, upper, dtype) + (lower < smallest) * math.sqrt(smallest))

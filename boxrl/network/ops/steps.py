@@ -18,7 +18,7 @@ class Stair(Curve):
         low, high = self.image(lower, upper)
         return Lines(np.zeros_like(low), low, np.zeros_like(high), high)
 
-    def error(self, lower: Array, upper: Array, dtype: DType) -> "Array | float":
+    def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         return 0.0
 
     def emit(self, emitter: Emitter, node: Node, *names: str) -> str:
@@ -67,7 +67,7 @@ class Positive(Jump):
 class Rounding(Stair):
     """Gives an integer near its input."""
 
-    def _drift(self, lower: Array, upper: Array) -> "tuple[Array | float, Array | float]":
+    def _drift(self, lower: Array, upper: Array) -> tuple[Array | float, Array | float]:
         """Bounds on `f(z) - z`."""
         return -0.5, 0.5
 
@@ -90,7 +90,7 @@ class Floor(Rounding):
     def forward(self, *arrays: Array) -> Array:
         return np.asarray(np.floor(arrays[0]))
 
-    def _drift(self, lower: Array, upper: Array) -> "tuple[Array | float, Array | float]":
+    def _drift(self, lower: Array, upper: Array) -> tuple[Array | float, Array | float]:
         return -1.0, 0.0
 
 
@@ -98,7 +98,7 @@ class Ceil(Rounding):
     def forward(self, *arrays: Array) -> Array:
         return np.asarray(np.ceil(arrays[0]))
 
-    def _drift(self, lower: Array, upper: Array) -> "tuple[Array | float, Array | float]":
+    def _drift(self, lower: Array, upper: Array) -> tuple[Array | float, Array | float]:
         return 0.0, 1.0
 
 
@@ -114,7 +114,7 @@ class Trunc(Rounding):
     def forward(self, *arrays: Array) -> Array:
         return np.asarray(np.trunc(arrays[0]))
 
-    def _drift(self, lower: Array, upper: Array) -> "tuple[Array | float, Array | float]":
+    def _drift(self, lower: Array, upper: Array) -> tuple[Array | float, Array | float]:
         return np.where(upper > 0, -1.0, 0.0), np.where(lower < 0, 1.0, 0.0)
 
     def emit(self, emitter: Emitter, node: Node, *names: str) -> str:

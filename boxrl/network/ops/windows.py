@@ -19,7 +19,7 @@ class Windows(NamedTuple):
     dilations: Shape
 
     @classmethod
-    def of(cls, *fields: Sequence[int]) -> "Windows":
+    def of(cls, *fields: Sequence[int]) -> Windows:
         return cls(*(tuple(map(int, field)) for field in fields))
 
     @property

@@ -15,7 +15,7 @@ from boxrl.network.ops.kinds import Affine
 UNBOUNDED = float("inf")
 
 # Given a node, and the nodes that have several readers: what replaces it, or None.
-Rule = Callable[[Node, set[Node]], Node | None]
+type Rule = Callable[[Node, set[Node]], Node | None]
 
 
 class Rewrite(NamedTuple):

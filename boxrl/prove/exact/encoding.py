@@ -160,7 +160,7 @@ class _Encoder:
         start = corners[0] if corners else zero
         constant = Fraction(curve.forward(np.array([start], object))[0]) - slopes[0] * start
 
-        def error(ranges: Ranges, is_tainted: bool) -> "Array | float":
+        def error(ranges: Ranges, is_tainted: bool) -> Array | float:
             if is_tainted:
                 return np.inf
             return curve.error(ranges.lower[z], ranges.upper[z], node.dtype) if self._rounds(node) else 0.0

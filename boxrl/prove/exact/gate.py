@@ -43,11 +43,11 @@ class ExactWitness:
         return _finite_floats(self.x)
 
 
-def nearest_floats(values: "Sequence[Fraction] | Array") -> Array:
+def nearest_floats(values: Sequence[Fraction] | Array) -> Array:
     return np.array([nearest_float(value) for value in values])
 
 
-def _finite_floats(values: "Sequence[Fraction] | Array") -> Array:
+def _finite_floats(values: Sequence[Fraction] | Array) -> Array:
     return np.nan_to_num(nearest_floats(values), posinf=0, neginf=0)
 
 
@@ -92,7 +92,7 @@ class ExactGate:
     def _bound_tables(self) -> list[BoundTable]:
         tables = {}
 
-        def visit(node: Formula) -> Generator[Formula, None, None]:
+        def visit(node: Formula) -> Generator[Formula]:
             if isinstance(node, Bounds):
                 tables[id(node.table)] = node.table
             elif isinstance(node, And | Or):
@@ -130,7 +130,9 @@ class ExactGate:
 
         for lower, upper in enclose_outputs(self._problem.model, nearest_floats(x), self._deadline):
             if np.isfinite(lower).all() and np.isfinite(upper).all():
-                spans = list(map(Span, map(Fraction, lower.tolist()), map(Fraction, upper.tolist())))
+                spans = list(
+                    map(Span, map(Fraction, lower.tolist()), map(Fraction, upper.tolist()), strict=True)
+                )
                 if self._is_met(x, cast(list[Fraction], spans)):
                     return np.asarray(0.5 * lower + 0.5 * upper)
         return None

@@ -29,7 +29,7 @@ class ChainNoise:
         self._is_output = is_output
         self._is_certain = not covers_model and not any(op.uncertainty for op in self._absolutes.values())
 
-    def __call__(self, ranges: Ranges, is_tainted: bool) -> "Array | float":
+    def __call__(self, ranges: Ranges, is_tainted: bool) -> Array | float:
         if is_tainted:
             # An infinity or a NaN may turn into any number later on. As an output, it is no counterexample.
             return 0.0 if self._is_output and self._only_moves else np.inf

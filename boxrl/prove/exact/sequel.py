@@ -76,7 +76,7 @@ class Sequel:
         self.holds_over_reals = True
         yield from self._by_engine(self._prover.open, covers_model=True)
 
-    def _by_engine(self, left: Array, *, covers_model: bool) -> Generator[Step, None, None]:
+    def _by_engine(self, left: Array, *, covers_model: bool) -> Generator[Step]:
         """Close everything in `left`, or raise Unsupported."""
         if left.any():
             from boxrl.prove.exact.engine import Engine

@@ -16,7 +16,7 @@ MOST_INPUTS = 8
 # A box is also handed over once it is this narrow, on average, against the whole.
 NARROW = 1e-3
 
-Box = tuple[Array, Array]
+type Box = tuple[Array, Array]
 
 
 def _undecided(layer: Layer, lower: Array, upper: Array) -> Array:

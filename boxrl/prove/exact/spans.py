@@ -23,11 +23,11 @@ class Span:
     def __init__(self, low: Fraction, high: Fraction) -> None:
         self.low, self.high = low, high
 
-    def __add__(self, other: "Span | Fraction") -> "Span":
+    def __add__(self, other: Span | Fraction) -> Span:
         low, high = _ends(other)
         return Span(self.low + low, self.high + high)
 
-    def __mul__(self, other: "Span | Fraction") -> "Span":
+    def __mul__(self, other: Span | Fraction) -> Span:
         corners = [first * second for first in _ends(self) for second in _ends(other)]
         return Span(min(corners), max(corners))
 

@@ -21,7 +21,7 @@ class Ranges(NamedTuple):
     lower: Array
     upper: Array
 
-    def copy(self) -> "Ranges":
+    def copy(self) -> Ranges:
         return Ranges(self.lower.copy(), self.upper.copy())
 
     def narrow(self, columns: Array, lower: Array, upper: Array) -> None:
@@ -39,7 +39,7 @@ class Ranges(NamedTuple):
 
 
 # From the ranges, and whether a source may be infinite or NaN in the running model.
-Noise = Callable[[Ranges, bool], "Array | float"]
+type Noise = Callable[[Ranges, bool], Array | float]
 
 
 class Sums(NamedTuple):
@@ -95,7 +95,7 @@ def least(weights: Array, lower: Array, upper: Array) -> Array:
     return np.where(np.isfinite(total), total, -np.inf)
 
 
-def _moved(values: Array, amounts: "Array | float") -> Array:
+def _moved(values: Array, amounts: Array | float) -> Array:
     """`values + amounts`, rounded onwards."""
     return np.where(amounts == 0, values, np.nextafter(values + amounts, amounts * np.inf))
 

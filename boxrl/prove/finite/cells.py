@@ -27,7 +27,7 @@ INSIDE = 1 - 2.0**-12
 # Microseconds for one run of a network that is worth splitting even where only truncated inputs vary.
 SMALL_COST = 10.0
 
-Cell = tuple[int, ...]
+type Cell = tuple[int, ...]
 
 
 class CellProof:
@@ -83,7 +83,7 @@ class CellProof:
         for port, low, high in zip(self._ports, lows, highs, strict=True):
             if port.dtype.kind == "f" and max(-low, high) > 2.0 ** np.finfo(port.dtype).nmant:
                 raise Unsupported(f"the input {port.name!r} is truncated, and its type skips integers")
-        return itertools.product(*map(range, map(int, lows), map(int, highs + 1)))
+        return itertools.product(*map(range, map(int, lows), map(int, highs + 1), strict=True))
 
     def _distinct_cells(self, box: int) -> Generator[Step, None, list[Cell]]:
         """One of each set of cells that nothing tells apart. A point of each is a candidate too."""

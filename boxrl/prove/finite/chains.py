@@ -28,7 +28,7 @@ class Ball(NamedTuple):
     radius: Array
 
     @staticmethod
-    def around(centre: Array, lower: Array, upper: Array) -> "Ball":
+    def around(centre: Array, lower: Array, upper: Array) -> Ball:
         return Ball(lower, upper, centre, _widened(centre, np.maximum(upper - centre, centre - lower)))
 
 

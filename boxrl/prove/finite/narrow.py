@@ -105,7 +105,9 @@ class NarrowPass:
             part = curve or Products(2 * node.size, node.dtype, arithmetic)
             (low, high), lost = part.image(lower, upper), 0.0 if curve else underflow(DOUBLE)
             self._keep(node, low[0] - lost, high[0] + lost)
-            if self._network.dense.issuperset(chains) and any(map(self._has_grown, chains, sums)):
+            if self._network.dense.issuperset(chains) and any(
+                map(self._has_grown, chains, sums, strict=False)
+            ):
                 self._linearise(node, part, sums, lower, upper)
         return bool(np.isfinite(self._balls[node].radius).all())
 

@@ -140,7 +140,7 @@ class _Program:
             results[k] = layer.gather(lines)
         return np.asarray(results[enclosure.circuit.last])
 
-    def _add(self, k: int, neurons: Array, factors: Array, constants: Array, most: "Array | float") -> None:
+    def _add(self, k: int, neurons: Array, factors: Array, constants: Array, most: Array | float) -> None:
         """`factors * neurons + constants <= most`, except where the variables' own limits ensure it."""
         forms = self._neurons[k][:, neurons] * factors - most
         forms[-1] += constants

@@ -25,7 +25,7 @@ THINNEST = 2.0**-12  # of an input's whole range; a narrower one is not split
 
 def propagation_campaign(
     root: Enclosure, cases: Cases, deadline: Deadline, box: int, open_cases: Array
-) -> "PropagationCampaign | None":
+) -> PropagationCampaign | None:
     """A campaign if every open case squeezes many of the bent neurons. It is then the one to try first."""
     if len(open_cases) > MOST_CASES:
         return None

@@ -95,7 +95,7 @@ class _FirstGreatest(Chosen):
 class Leads(Condition):
     """No score is above the one at this place."""
 
-    def __init__(self, argmax: "Argmax", place: int) -> None:
+    def __init__(self, argmax: Argmax, place: int) -> None:
         self.argmax, self.place = argmax, place
 
 

@@ -22,7 +22,7 @@ from boxrl.spec.dnnp.vocabulary import And, Forall, Network, Parameter
 from boxrl.spec.numbers import Refusal
 from boxrl.spec.walk import each, walk
 
-Caller = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
+type Caller = Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
 
 _LOGIC = (conjunction, disjunction, negation, implication)
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
@@ -65,7 +65,7 @@ class Evaluation:
         """Whatever the property's own calls raise is bad input."""
         try:
             yield
-        except (Located, OutOfTime):
+        except Located, OutOfTime:
             raise
         except Exception as error:
             cause = str(error)
@@ -149,7 +149,7 @@ class Evaluation:
             return text
         try:
             return _TRUTHS[text.lower()] if kind is bool else self.call(kind, (text,), {})
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             wanted = getattr(kind, "__name__", "value")
             raise Refusal(f"the parameter {name!r} is {text!r}, which is no {wanted}") from None
 
@@ -233,7 +233,7 @@ class Evaluation:
 def _nodes(root: Expression) -> list[Expression]:
     found = []
 
-    def visit(node: Expression) -> Generator[Expression, None, None]:
+    def visit(node: Expression) -> Generator[Expression]:
         yield from each(operands(node))
         found.append(node)
 

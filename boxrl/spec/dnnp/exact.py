@@ -16,11 +16,11 @@ class Exact:
 
     __slots__ = ("bottom", "top")
 
-    def __init__(self, top: Array, bottom: "Array | None" = None) -> None:
+    def __init__(self, top: Array, bottom: Array | None = None) -> None:
         self.top, self.bottom = top, bottom
 
     @classmethod
-    def column(cls, values: Any) -> "Exact":
+    def column(cls, values: Any) -> Exact:
         array = np.asarray(values).reshape(-1, 1)
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise Refusal("a number that meets a quantified input is infinite or NaN")
@@ -31,7 +31,7 @@ class Exact:
         ratios = np.array([item.as_integer_ratio() for item in array.ravel().tolist()], object)
         return cls(ratios[:, :1], ratios[:, 1:])
 
-    def moved(self, shape: Shape, move: Callable[[Array], Array]) -> "Exact":
+    def moved(self, shape: Shape, move: Callable[[Array], Array]) -> Exact:
         """`move` applied to the numbers, as a matrix of this shape. One shared number stays one."""
 
         def apply(part: Array) -> Array:
@@ -39,10 +39,10 @@ class Exact:
 
         return Exact(apply(self.top), None if self.bottom is None else apply(self.bottom))
 
-    def __neg__(self) -> "Exact":
+    def __neg__(self) -> Exact:
         return Exact(-self.top, self.bottom)
 
-    def __add__(self, other: "Exact") -> "Exact":
+    def __add__(self, other: Exact) -> Exact:
         if self.bottom is None and other.bottom is None:
             total = self.top + other.top
             if ((total - self.top == other.top) & (total - other.top == self.top)).all():
@@ -51,7 +51,7 @@ class Exact:
         common = np.lcm(b, d)
         return Exact(a * (common // b) + c * (common // d), common)
 
-    def __mul__(self, other: "Exact") -> "Exact":
+    def __mul__(self, other: Exact) -> Exact:
         if self.bottom is None and other.bottom is None and (self._is_signs() or other._is_signs()):
             return Exact(self.top * other.top)
         (a, b), (c, d) = self._ratio(), other._ratio()
@@ -60,7 +60,7 @@ class Exact:
             raise Refusal(f"a product of numbers is longer than the limit of {MAX_COEFFICIENT_BITS:,} bits")
         return Exact(top, bottom)
 
-    def reciprocal(self) -> "Exact":
+    def reciprocal(self) -> Exact:
         if not self.top.all():
             raise Refusal("division by zero")
         if self.bottom is None and self._is_signs():
@@ -68,7 +68,7 @@ class Exact:
         top, bottom = self._ratio()
         return Exact(bottom * np.sign(top), np.abs(top))
 
-    def row_sums(self, shape: Shape) -> "Exact":
+    def row_sums(self, shape: Shape) -> Exact:
         if shape[1] == 1 or (self.top.size == 1 and not self.top.any()):
             return self
         top, bottom = self._ratio()

@@ -9,11 +9,11 @@ import numpy as np
 from boxrl.errors import BoxRLError
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., "Expression"]:
+def _method(function: Callable[..., Any]) -> Callable[..., Expression]:
     return lambda *operands: Expression(function, operands)
 
 
-def _reflected(function: Callable[..., Any]) -> Callable[..., "Expression"]:
+def _reflected(function: Callable[..., Any]) -> Callable[..., Expression]:
     return lambda right, left: Expression(function, (left, right))
 
 
@@ -47,18 +47,18 @@ class Expression:
     __eq__, __ne__ = _method(operator.eq), _method(operator.ne)  # type: ignore[assignment]
     __hash__ = object.__hash__
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> "Expression":
+    def __call__(self, *arguments: Any, **keywords: Any) -> Expression:
         return Expression(self, arguments, keywords)
 
-    def __getattr__(self, name: str) -> "Expression":
+    def __getattr__(self, name: str) -> Expression:
         if name.startswith("_") or name in Expression.__slots__:
             raise AttributeError(name)
         return Expression(getattr, (self, name))
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> "Expression":
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Expression:
         return Expression(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> "Expression":
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Expression:
         return Expression(function, arguments, keywords)
 
     def __bool__(self) -> NoReturn:

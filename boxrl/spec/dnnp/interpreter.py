@@ -256,7 +256,7 @@ class Interpreter:
 
     def _chain(self, node: ast.Compare, scope: Scope) -> Any:
         sides = [self._value(side, scope) for side in (node.left, *node.comparators)]
-        parts = list(map(self._comparison, node.ops, sides, sides[1:]))
+        parts = list(map(self._comparison, node.ops, sides, sides[1:], strict=False))
         return reduce(lambda left, right: self._call(operator.and_, left, right), parts)
 
     def _comparison(self, op: ast.cmpop, left: Any, right: Any) -> Any:

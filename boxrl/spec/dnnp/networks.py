@@ -41,7 +41,7 @@ class BoundNetwork:
             raise Refusal(f"{self.label} gives NaN, or fails, on this input")
         return one_or_all(list(unflatten(model.outputs, y).values()))
 
-    def __getitem__(self, index: Any) -> "BoundNetwork":
+    def __getitem__(self, index: Any) -> BoundNetwork:
         parts: Any = index if isinstance(index, tuple) else (index,)
         parts = parts if parts and isinstance(parts[0], slice) else (slice(None), *parts)
         depths, *chosen = parts
@@ -59,7 +59,7 @@ class BoundNetwork:
             )
         return self._slices[text]
 
-    def compose(self, inner: "BoundNetwork") -> "BoundNetwork":
+    def compose(self, inner: BoundNetwork) -> BoundNetwork:
         if not isinstance(inner, BoundNetwork):
             raise Refusal("compose takes a network")
         model = self.fitted(inner.output_shape)

@@ -37,7 +37,7 @@ class Term(NamedTuple):
     def shape(self) -> Shape:
         return tuple(self.factors[0].places.shape)
 
-    def moved(self, move: Callable[[Array], Array]) -> "Term":
+    def moved(self, move: Callable[[Array], Array]) -> Term:
         factors = tuple(Factor(move(places), source) for places, source in self.factors)
         return Term(self.coefficient.moved(self.shape, move), factors)
 
@@ -54,10 +54,10 @@ class Symbolic:
         """Each element's number, to be rearranged and given to `picked` or `summed`."""
         return np.arange(self.size).reshape(self.shape)
 
-    def picked(self, numbers: Any) -> "Symbolic":
+    def picked(self, numbers: Any) -> Symbolic:
         return self.summed(np.asarray(numbers)[..., None])
 
-    def summed(self, numbers: Array) -> "Symbolic":
+    def summed(self, numbers: Array) -> Symbolic:
         """The sums of the elements with these numbers, along the last axis."""
         require_size(numbers.size * max(self.width, 1))
         shape, count = numbers.shape[:-1], numbers.shape[-1]
@@ -69,13 +69,13 @@ class Symbolic:
         constant = self.constant.moved((self.size, 1), gather).row_sums(rows.shape)
         return Symbolic(shape, [term.moved(gather) for term in self.terms], constant)
 
-    def broadcast(self, shape: Shape) -> "Symbolic":
+    def broadcast(self, shape: Shape) -> Symbolic:
         require_size(math.prod(shape))
         if self.size == math.prod(shape) or (self.size == 1 and not self.terms):
             return Symbolic(shape, self.terms, self.constant)
         return self.picked(np.broadcast_to(self.numbers(), shape))
 
-    def variables(self) -> "Array | None":
+    def variables(self) -> Array | None:
         """Each element's variable, if it is just one input or output."""
         found, counts = np.zeros(self.size, np.int64), np.zeros(self.size, np.int64)
         for coefficient, ((places, source), *others) in self.terms:
@@ -87,17 +87,17 @@ class Symbolic:
             counts += is_used.sum(axis=1)
         return found if (counts == 1).all() and not self.constant.top.any() else None
 
-    def __neg__(self) -> "Symbolic":
+    def __neg__(self) -> Symbolic:
         return Symbolic(self.shape, [Term(-c, factors) for c, factors in self.terms], -self.constant)
 
-    def __add__(self, other: "Symbolic") -> "Symbolic":
+    def __add__(self, other: Symbolic) -> Symbolic:
         a, b = aligned(self, other)
         return Symbolic(a.shape, a.terms + b.terms, a.constant + b.constant)
 
-    def __sub__(self, other: "Symbolic") -> "Symbolic":
+    def __sub__(self, other: Symbolic) -> Symbolic:
         return self + -other
 
-    def __mul__(self, other: "Symbolic") -> "Symbolic":
+    def __mul__(self, other: Symbolic) -> Symbolic:
         a, b = aligned(self, other)
         require_size(max(a.size, 1) * a.width * b.width)
         if len(a.terms) * len(b.terms) > MAX_TERM_ARRAYS:
@@ -108,7 +108,7 @@ class Symbolic:
                 terms += [Term(coefficient * scale, factors) for coefficient, factors in scaled]
         return Symbolic(a.shape, terms, a.constant * b.constant)
 
-    def __truediv__(self, other: "Symbolic") -> "Symbolic":
+    def __truediv__(self, other: Symbolic) -> Symbolic:
         if other.terms:
             raise Refusal("division by a variable is not supported; multiply both sides by it")
         return self * Symbolic(other.shape, (), other.constant.reciprocal())

@@ -29,7 +29,7 @@ def parse(data: bytes, source: str) -> list[ast.stmt]:
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise BoxRLError(f"{source}{line}: this is not DNNP: {getattr(error, 'msg', error)}") from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise BoxRLError(f"{source}: it is nested too deeply") from None
     if not statements or not isinstance(statements[-1], ast.Expr):
         line = f", line {statements[-1].lineno}" if statements else ""
