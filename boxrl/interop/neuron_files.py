@@ -121,7 +121,8 @@ def _rows(matrix: Matrix) -> Iterator[tuple[Array, Array]]:
 
 def _decimals(values: Array) -> Array:
     distinct, places = np.unique(values, return_inverse=True)  # a convolution repeats its weights
-    return np.array(list(map(decimal, distinct.tolist())), object)[places]
+    texts: Array = np.array(list(map(decimal, distinct.tolist())), object)[places]
+    return texts
 
 
 def _listed(texts: Iterable[str]) -> str:

@@ -120,7 +120,7 @@ class Emitter:
             name = self.op("Pad", name, widths, self.constant(fill), row=grown(added))
         if min(pads) < 0:
             cut = [min(pad, 0) for pad in pads]
-            limits = (np.negative(cut[:rank]), np.add(self.rows[name], cut[rank:]), range(1, rank + 1))
+            limits = (np.negative(cut[:rank]), np.add(self.rows[name], cut[rank:]), np.arange(1, rank + 1))
             name = self.op("Slice", name, *map(self.integers, limits), row=grown(cut))
         return name
 

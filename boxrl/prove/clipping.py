@@ -26,10 +26,8 @@ def clip(lower: Array, upper: Array, planes: Planes) -> tuple[Array, Array]:
         least = constants + np.minimum(slopes * lower, slopes * upper).sum(axis=0)
         room = rounding * (np.abs(constants) + (np.abs(slopes) * size).sum(axis=0)) + 1e-300 - least
         reach = np.where(np.isfinite(room), room, np.inf) / np.abs(slopes)
-        lower, upper = (
-            np.where(slopes < 0, np.fmax(lower, upper - reach), lower),
-            np.where(slopes > 0, np.fmin(upper, lower + reach), upper),
-        )
+        raised, lowered = np.fmax(lower, upper - reach), np.fmin(upper, lower + reach)
+        lower, upper = np.where(slopes < 0, raised, lower), np.where(slopes > 0, lowered, upper)
     return lower.T, upper.T
 
 

@@ -139,7 +139,9 @@ class Enclosure:
 
     def _own_constants(self, k: int, owners: Array, neurons: Array, signs: Array) -> Array:
         bias = self.circuit.layers[k].link.bias
-        return np.asarray(np.subtract(signs * bias[neurons], self.noise[k][owners, neurons], dtype=DOUBLE))
+        offsets, noise = signs * bias[neurons], self.noise[k][owners, neurons]
+        constants: Array = np.subtract(offsets, noise, dtype=DOUBLE)
+        return constants
 
     def _route(self, k: int) -> Route | None:
         if self.boxes > 1 or self.circuit.cost[k] < CHEAPEST_LOCAL_ROW:
@@ -198,8 +200,10 @@ class Enclosure:
         is_lower = signs > 0
         lower, upper = self.lower[k].reshape(-1), self.upper[k].reshape(-1)
         below, above = places[is_lower], places[~is_lower]
-        lower[below] = np.maximum(lower[below], bounds[is_lower])
-        upper[above] = np.minimum(upper[above], -bounds[~is_lower])
+        old_lower, new_lower = lower[below], bounds[is_lower]
+        old_upper, new_upper = upper[above], -bounds[~is_lower]
+        lower[below] = np.maximum(old_lower, new_lower)
+        upper[above] = np.minimum(old_upper, new_upper)
 
     def substitute(
         self, pending: dict[int, Array], constants: Array, owners: Array, choose: Chooser | None = None

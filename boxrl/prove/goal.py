@@ -63,7 +63,8 @@ def mix_planes(at_centre: Array, swings: Array, steps: int = 12) -> Array:
     logits = 2 * (at_centre - at_centre.max(axis=0))
     best, best_weights = np.full(at_centre.shape[1], -np.inf), np.ones_like(at_centre)
     for step in range(steps):
-        weights = np.exp(np.maximum(logits - logits.max(axis=0), -30))
+        weights = np.maximum(logits - logits.max(axis=0), -30)
+        weights = np.exp(weights)
         weights /= weights.sum(axis=0)
         swing = (weights[:, None] * swings).sum(axis=0)
         size = np.abs(swing)

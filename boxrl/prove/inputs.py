@@ -104,7 +104,8 @@ def split_inputs(
 
 def _bent(enclosure: Enclosure, k: int) -> tuple[Array, Array]:
     bent = enclosure.circuit.layers[k].bent(enclosure.lower[k], enclosure.upper[k])
-    return np.divmod(np.flatnonzero(bent), bent.shape[1])
+    places: tuple[Array, Array] = np.divmod(np.flatnonzero(bent), bent.shape[1])
+    return places
 
 
 def _tighten_forwards(enclosure: Enclosure, k: int, forms: Forms) -> Swings:

@@ -143,14 +143,18 @@ def _scores(tuner: Tuner, root: Enclosure, rows: Array) -> tuple[Array, Array]:
             continue
         coefficients, slopes, offsets = (values[rows] for values in tuner.passes[k])
         noise += dot(np.abs(coefficients * slopes), root.noise[k])
-        at = np.minimum(np.maximum(tuner.typical[k][rows], lower), upper)
+        at = tuner.typical[k][rows]
+        at = np.maximum(at, lower)
+        at = np.minimum(at, upper)
         error = layer.spread(np.abs(layer.gather(slopes * at + offsets) - layer.image(at, at)[0]))
         slack = np.abs(enclosure.tables[k][OFFSET_CHANGE][rows])
         # A tuned lower line is exact at the worst point, so only a later change of sign would cost.
         is_tuned = (layer.free_slopes[1] > layer.free_slopes[0]) & (coefficients > 0)
         score = np.abs(coefficients) * (slack + 2 * error - is_tuned * (0.7 * slack + 2 * error))
         factors = slice(layer.width - layer.products, None)
-        score[:, factors] *= (upper - lower)[:, factors] / (root.upper[k] - root.lower[k])[:, factors]
+        widths, first_widths = upper - lower, root.upper[k] - root.lower[k]
+        shrinkage = widths[:, factors] / first_widths[:, factors]
+        score[:, factors] *= shrinkage
         cut = layer.cut(lower, upper)
         can_split = layer.bent(lower, upper) & (lower < cut) & (cut < upper)
         scores.append(can_split * (np.nan_to_num(score, posinf=1e30) + 1e-30))

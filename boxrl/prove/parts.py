@@ -45,7 +45,8 @@ class Part(ABC):
 
     def cut(self, lower: Array, upper: Array) -> Array:
         """Where to split a neuron's interval."""
-        return 0.5 * lower + 0.5 * upper
+        middle: Array = 0.5 * lower + 0.5 * upper
+        return middle
 
     def _is_wide(self, lower: Array, upper: Array) -> Array:
         """A smooth function leaves its tangent by the square of the width, which rounding may outweigh."""
@@ -157,7 +158,8 @@ class Products(Part):
 
     def _error(self, magnitude: Array) -> Array:
         rate = self.arithmetic.model_unit(self.dtype) + 2 * unit(DOUBLE)
-        return rate * magnitude + self.arithmetic.model_underflow(self.dtype)
+        error: Array = rate * magnitude + self.arithmetic.model_underflow(self.dtype)
+        return error
 
     def image(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         (a_low, b_low), (a_high, b_high) = (np.hsplit(end.astype(DOUBLE), 2) for end in (lower, upper))

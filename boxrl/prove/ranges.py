@@ -68,7 +68,8 @@ class Certifier:
     @property
     def _allowed_gaps(self) -> Array:
         widths = -self._attained.reshape(2, -1).sum(axis=0)
-        return np.tile(widths * (0.499 * self._tolerance), 2)
+        gaps: Array = np.tile(widths * (0.499 * self._tolerance), 2)
+        return gaps
 
     @property
     def _is_loose(self) -> Array:
@@ -150,7 +151,8 @@ class Certifier:
             step = prover.step()
             spent += step.work + 1
             is_proved = ~prover.open.reshape(-1, len(aims)).any(axis=0)
-            self.bounds[aims] = np.fmax(self.bounds[aims], np.where(is_proved, limits[0], -np.inf))
+            known, proved = self.bounds[aims], np.where(is_proved, limits[0], -np.inf)
+            self.bounds[aims] = np.fmax(known, proved)
             is_new, hints = prover.hints is not hints, prover.hints
             yield Step(step.method, step.work, hints.points if hints and is_new else step.candidates)
             # What has been refuted stays refuted under a lower limit, so a new record restarts nothing.

@@ -29,7 +29,8 @@ class RectifiedDifference(Products):
         on_d[...] = z_high + d_high > 0
         np.subtract(on_d, z_high > 0, out=on_z)
         table[SLOPE_CHANGE] = 0
-        np.multiply(np.abs(table[SLOPE]), noise, out=table[OFFSET])
+        steepness = np.abs(table[SLOPE])
+        np.multiply(steepness, noise, out=table[OFFSET])
         np.multiply(table[OFFSET], -2, out=table[OFFSET_CHANGE])
         boxes, pairs = np.nonzero(_is_bent(z_low, d_low, z_high, d_high))
         if len(boxes):

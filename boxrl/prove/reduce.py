@@ -54,8 +54,8 @@ def reduce(enclosure: Enclosure, workers: Workers, deadline: Deadline) -> Genera
             deadline.check()
             pieces += workers.map(partial(_merge, enclosure, masks, k), chunks[start : start + workers.count])
             if enclosure.work - started > SLICE_WORK:
-                started = enclosure.work
                 yield
+                started = enclosure.work
         matrices = {j: np.concatenate([piece[0][j] for piece in pieces]) for j in pieces[0][0]}
         for j in matrices.keys() - {0}:
             used[j][masks[j][: len(used[j])]] |= (matrices[j] != 0).any(axis=0)

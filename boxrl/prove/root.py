@@ -96,8 +96,8 @@ def _bound(
         for chunk, bounds in zip(group, workers.map(bound, group), strict=True):
             enclosure.narrow(k, *chunk, bounds)
         if enclosure.work - started > SLICE_WORK:
-            started = enclosure.work
             yield
+            started = enclosure.work
 
 
 def _is_loose(enclosure: Enclosure, k: int) -> Array:

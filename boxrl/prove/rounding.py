@@ -43,14 +43,16 @@ def dot(rows: Array, others: Array) -> Array:
         total: Array = np.vecdot(*blocks).sum(axis=-1, dtype=DOUBLE)
         return np.asarray(total + np.vecdot(rows[..., whole:], others[..., whole:]))
     if others.ndim == 1 or len(others) == 1:
-        return rows @ others.ravel()
+        products: Array = rows @ others.ravel()
+        return products
     return np.asarray(np.vecdot(rows, others))
 
 
 def down(values: Array, dtype: DType) -> Array:
     """Lower bounds in `dtype`. A bound that is not finite says nothing."""
     lowered = (values - (4 * unit(dtype) * np.abs(values) + underflow(dtype))).astype(dtype)
-    return np.where(np.isfinite(lowered), lowered, -np.inf)
+    safe: Array = np.where(np.isfinite(lowered), lowered, -np.inf)
+    return safe
 
 
 class Arithmetic(NamedTuple):

@@ -145,7 +145,7 @@ class Strategy:
         else:
             for chunk in root.chunks(last, len(wanted)):
                 rows = members[wanted[chunk]]
-                weights = np.full(rows.shape, 1 / rows.shape[1], root.centre.dtype)
+                weights = np.full(rows.shape, 1 / len(rows[0]), root.centre.dtype)
                 tuner = Tuner(root, np.zeros(len(rows), int), last, self._deadline)
                 self._open[box, wanted[chunk]] &= ~(tuner.refute(goal, rows, weights, pace)[0] > 0)
         yield _spent(root)

@@ -63,5 +63,6 @@ class Tilts:
         self._trend = MOMENTUM * self._trend + gradient
         self._size = MOMENTUM * self._size + np.abs(gradient)
         moved = self._settings + self._rate * self._trend / (self._size + 1e-30)
-        self._settings = np.fmin(np.fmax(moved, -1), 1)
+        moved = np.fmax(moved, -1)
+        self._settings = np.fmin(moved, 1)
         self._rate *= DECAY

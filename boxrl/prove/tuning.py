@@ -124,7 +124,8 @@ class Tuner:
         if self._pressure:
             least, widths = self._pressure
             lacking = least - sum(dot(self.settings[k], width) for k, width in widths.items())
-            each = np.fmax(lacking / sum(width.sum(axis=1) for width in widths.values()), 0)
+            total = sum(width.sum(axis=1) for width in widths.values())
+            each = np.fmax(lacking / total, 0)
             for k, sides in self._sides.items():
                 self.settings[k] += np.abs(sides) * np.nan_to_num(each, posinf=0)[:, None]
 
@@ -227,7 +228,8 @@ class Tuner:
             self._values += direction
             direction[...] = 0
             # These also replace any NaN. An array of zeros is five times as fast here as the number.
-            np.fmin(np.fmax(self._values, direction, out=self._values), self._most, out=self._values)
+            np.fmax(self._values, direction, out=self._values)
+            np.fmin(self._values, self._most, out=self._values)
             self._keep_pressure()
             if also:
                 also(pace.decay**step)

@@ -37,7 +37,9 @@ def survey(problem: Problem, point: Array | None, options: Options, deadline: De
             boxes = np.stack([cases.lower, cases.upper], axis=1)
             stated, gaps = boxes[:, :, problem.stated.picks], np.zeros(len(boxes))
             if point is not None:
-                gaps = np.maximum(stated[:, 0] - point, point - stated[:, 1]).clip(0).sum(axis=1)
+                below, above = stated[:, 0] - point, point - stated[:, 1]
+                outside = np.maximum(below, above)
+                gaps = outside.clip(0).sum(axis=1)
             has_more = found.has_more_boxes or bool((boxes != (boxes[0] if box is None else box)).any())
             if gaps[best := int(gaps.argmin())] < least or box is None:
                 box, least = boxes[best], gaps[best]

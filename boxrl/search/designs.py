@@ -35,7 +35,8 @@ def design(
 def latin(points: Array, rng: np.random.Generator) -> Array:
     """Move points to one in each stratum of each dimension, keeping their order along it."""
     ranks = points.argsort(axis=0).argsort(axis=0)
-    return (ranks + rng.random(points.shape)) / len(points)
+    moved: Array = (ranks + rng.random(points.shape)) / len(points)
+    return moved
 
 
 def mdu(count: int, dimensions: int, rng: np.random.Generator, deadline: Deadline) -> Array:

@@ -90,7 +90,7 @@ def _walk(
     region, objective = trials.region, trials.objective
     rows = objective.members[goal % trials.case_count]
     goals, box = np.full(len(rows), goal), np.array([goal // trials.case_count])
-    equalities = objective.opposites(box[0], rows) >= 0
+    equalities = objective.opposites(int(box[0]), rows) >= 0
     radius, failures = 0.25, 0
     for number in range(PROGRAMS):
         own, jacobian = trials.differentiate(slopes, goals, np.repeat(point, len(rows), 0), _each_row)

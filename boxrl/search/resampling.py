@@ -37,9 +37,10 @@ def resample(trials: Trials, starts: Starts) -> Iterator[None]:
         idle = np.where(results < 0.97 * scores, 0, idle + 1)
         # On a plateau, keep moving and keep the radius.
         level = np.where(results == scores, radii, radii / 4)
-        radii = np.minimum(
-            np.where(better & (scales[each, best] > 0), np.sqrt(radii * scales[each, best]), level), 1
-        )
+        scale = scales[each, best]
+        is_led, between = better & (scale > 0), np.sqrt(radii * scale)
+        radii = np.where(is_led, between, level)
+        radii = np.minimum(radii, 1)
         drift = 0.6 * drift + np.where((better & np.isfinite(scores))[:, None], cloud - points, 0)
         accepted = results <= scores
         points[accepted], scores[accepted] = cloud[accepted], results[accepted]

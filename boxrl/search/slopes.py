@@ -71,7 +71,8 @@ class Differences:
                 nudged[np.arange(len(rows)), columns] = moved[rows, columns]
                 changes = self._runner.run(region.expand(boxes[rows], nudged), threads) - y[rows]
                 rises[start : start + batch] = (changes * seeds[rows]).sum(axis=1)
-            return np.where(moved == points, 0, rises.reshape(points.shape) / (moved - points))
+            slopes: Array = np.where(moved == points, 0, rises.reshape(points.shape) / (moved - points))
+            return slopes
 
         return y, pullback
 

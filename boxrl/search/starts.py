@@ -40,7 +40,8 @@ class Starts:
         warm = self._is_new(goals) & (np.diff(goals, prepend=-1) != 0)
         points[warm] = trials.best_points(goals[warm])
         reach[warm & np.isfinite(self._seen[goals])] = 0.2
-        self._seen[goals] = np.minimum(trials.scores[goals], np.finfo(float).max)
+        scores = trials.scores[goals]
+        self._seen[goals] = np.minimum(scores, np.finfo(float).max)
         if self.leads:
             taken = min(len(self.leads.goals), (count + 1) // 2)
             for mine, theirs in zip((goals, points, reach), self.leads, strict=True):
@@ -56,7 +57,8 @@ class Starts:
 
     def mark_seen(self, goals: Array | int) -> None:
         """A method calls this after its own work on some goals, so as not to polish its own results again."""
-        self._seen[goals] = np.minimum(self._seen[goals], self._trials.scores[goals])
+        seen, scores = self._seen[goals], self._trials.scores[goals]
+        self._seen[goals] = np.minimum(seen, scores)
 
     def _is_new(self, goals: Array) -> Array:
         # After a hit, only new points can give different counterexamples.

@@ -25,7 +25,9 @@ SPARE = 0.1  # a row pulls until it is met by this share of what its case's wors
 
 def _broken_rows(own: Array) -> Array:
     worst = own.max(axis=0)
-    return np.asarray(np.where(worst > 0, np.maximum(own / worst + SPARE, 0), own == worst))
+    shares = np.maximum(own / worst + SPARE, 0)
+    shares = np.where(worst > 0, shares, own == worst)
+    return np.asarray(shares)
 
 
 class Trials:
@@ -183,7 +185,8 @@ class Trials:
         values = np.sort(values[:, np.isfinite(values).all(axis=0)], axis=1)
         if count := values.shape[1]:
             spread = values[:, count - 1 - count // 8] - values[:, count // 8]
-            spread = np.where(spread > 0, spread, values[:, -1] - values[:, 0])
+            whole = values[:, -1] - values[:, 0]
+            spread = np.where(spread > 0, spread, whole)
             usual = spread[spread > 0].mean() if spread.any() else 1.0
             # Few samples measure a spread badly, so it is drawn towards the usual one.
             trust = count / (count + 16) if self.objective.members.shape[1] == 1 else 1.0
@@ -196,7 +199,8 @@ class Trials:
     def own(self, weighted: Array, goals: Array) -> Array:
         """(K, N): each point's weighted excess on the rows of its own goal."""
         if self.case_count == 1:
-            return np.asarray(weighted[self.objective.members[0]])
+            own = self.objective.members[0]
+            return np.asarray(weighted.take(own, axis=0))
         rows = self.objective.members[goals % self.case_count]
         return np.asarray(weighted[rows.T, np.arange(len(goals))])
 
@@ -204,8 +208,12 @@ class Trials:
         """Up to `count` open goals, the nearest to a hit first. Being out of range counts against one."""
         goals = np.flatnonzero(self.open)
         self.work += 0.05 * len(goals)
-        distances = self.scores[goals] * np.where(self.out_of_range[goals], 4, 1)
-        return np.asarray(goals[distances.argsort(kind="stable")[:count]])
+        is_out = self.out_of_range[goals]
+        handicaps = np.where(is_out, 4, 1)
+        distances = self.scores[goals] * handicaps
+        order = distances.argsort(kind="stable")[:count]
+        closest: Array = goals[order]
+        return closest
 
     def choose(self, count: int, phase: float | None = None) -> Array:
         """Open goals, in order. Over phases from 0 to 1, the nth nearest to a hit comes n^-1.5 as often."""

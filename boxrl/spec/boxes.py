@@ -117,7 +117,8 @@ class BoxBuilder:
         """Cut one box down to sides that other constraints imply."""
         np.minimum(outer, sides, out=outer)
         for dtype, own in self._types.groups(np.tile(np.arange(self._count), 2)):
-            inner[own] = np.minimum(inner[own], greatest_below(dtype, sides[own], np.zeros(1, bool)))
+            known, nearest = inner[own], greatest_below(dtype, sides[own], np.zeros(1, bool))
+            inner[own] = np.minimum(known, nearest)
 
     def crossed(self, sides: Array) -> Array:
         """For each input, whether its sides leave no finite value between them."""
@@ -189,7 +190,8 @@ class BoxBuilder:
             inside[own] = greatest_below(dtype, values[own], is_outside[own])
             if is_integral(dtype):
                 whole = greatest_below(dtype, outer[own], is_strict[own])
-                outer[own] = np.where(np.abs(whole) < 2**53, whole, outer[own])
+                is_exact, before = np.abs(whole) < 2**53, outer[own]
+                outer[own] = np.where(is_exact, whole, before)
             rounded[own] = np.minimum(rounded[own], np.abs(finite_range(dtype)).max())
         if self._is_typed_only:
             return _Sides(

@@ -28,7 +28,8 @@ def narrow(sides: Array, rows: Sequence[Row], directions: Sequence[Direction], d
     pushed, opposite = positions + count * (slopes < 0), positions + count * (slopes >= 0)
     sides, slopes = sides.copy(), np.abs(slopes)
     with np.errstate(all="ignore"):
-        sizes = np.maximum(np.abs(sides[pushed]), np.abs(sides[opposite]))
+        own, other = np.abs(sides[pushed]), np.abs(sides[opposite])
+        sizes = np.maximum(own, other)
         limits = np.array([row.limit for row in linear])
         allowance = np.array([row.slack for row in linear]) + np.bincount(owners, slack * sizes)
         # Far more than all the rounding below. An overflow makes it infinite, and the row idle.

@@ -163,7 +163,7 @@ def _bound_table(script: Script, names: Names, is_typed: bool) -> tuple[BoundTab
             positions[codes] = np.fromiter(map(names.get, variables, itertools.repeat(-1)), int, len(codes))
             values[codes] = nearest = np.fromiter(map(float, numbers), float, len(codes))
             is_exact[codes] = surely_exact(numbers, nearest)
-    columns = [np.maximum(positions, -1), is_upper, is_strict, values, is_exact, is_unrounded]
+    columns: list[Array] = [np.maximum(positions, -1), is_upper, is_strict, values, is_exact, is_unrounded]
     equalities, upper_halves = np.flatnonzero((kinds == EQUAL) & (positions >= 0)), None
     if len(equalities):
         upper_halves = np.zeros(len(kinds), np.int32)

@@ -122,7 +122,7 @@ def test_thin_bands_on_many_outputs_at_once(activation):
 
 def test_inputs_in_ascending_order():
     weights = normal(30)
-    least = (weights.sum() - 2 * np.append(0, weights.cumsum())).min()
+    least = (weights.sum() - 2 * np.r_[np.float64(0), weights.cumsum()]).min()
     order = (f"(<= X_{i} X_{i + 1})" for i in range(29))
     assert hunt(pose(linear(weights), -1, 1, *order, f"(<= Y_0 {0.95 * least})"))
 

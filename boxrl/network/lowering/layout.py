@@ -136,7 +136,9 @@ def _pad(call: Call) -> Tensor:
     )
 
     def pad(array: Array) -> Array:
-        return np.asarray(np.pad(array[crop], widths.clip(0), mode))
+        cropped, margins = array[crop], widths.clip(0)
+        padded: Array = np.pad(cropped, margins, mode)
+        return padded
 
     if mode != "constant" or not value.size or scalar(value) == 0:
         return rearrange(x, pad)

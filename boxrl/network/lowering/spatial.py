@@ -130,7 +130,11 @@ def _pads_with_zeros(x: Tensor) -> bool:
     if x.fixed:
         return False
     node = x.node.inputs[0] if isinstance(x.node.op, Convert) else x.node
-    return isinstance(node.op, Take) and node.op.indices.min() < 0 and not isinstance(node.inputs[0].op, Relu)
+    return (
+        isinstance(node.op, Take)
+        and int(node.op.indices.min()) < 0
+        and not isinstance(node.inputs[0].op, Relu)
+    )
 
 
 def _average_pool(call: Call) -> Tensor:

@@ -14,7 +14,7 @@ from boxrl.network.ops.affine import Convert, Fill
 from boxrl.network.ops.layout import Broadcast, Concat, Reshape, Take, Transpose
 from boxrl.network.sizes import MAX_TENSOR_ELEMENTS
 
-BOOL, INT64, FLOAT32, FLOAT64 = map(np.dtype, (bool, np.int64, np.float32, np.float64))
+BOOL, INT64, FLOAT32, FLOAT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Tensor(NamedTuple):

@@ -33,7 +33,10 @@ class Arc(NamedTuple):
 
     def touch(self, slope: Array, lower: Array, upper: Array) -> Array:
         """About where the arc has this slope, or else the nearest point of the interval."""
-        return np.asarray(np.minimum(np.maximum(np.interp(slope, self.slopes, self.places), lower), upper))
+        place = np.interp(slope, self.slopes, self.places)
+        place = np.maximum(place, lower)
+        inside: Array = np.minimum(place, upper)
+        return inside
 
 
 class Smooth(Curve):
@@ -85,7 +88,8 @@ class Smooth(Curve):
         unit = float(kind.eps) / 2
         error = unit * self.relative_error * size + unit * self.absolute_error + float(kind.smallest_normal)
         # Close to overflow, a kernel may saturate or give infinity.
-        return np.where(size < float(kind.max) / 4, error, np.inf)
+        guarded: Array = np.where(size < float(kind.max) / 4, error, np.inf)
+        return guarded
 
     def relax(self, lower: Array, upper: Array) -> Lines:
         lines = np.empty((4, lower.size))
@@ -94,7 +98,10 @@ class Smooth(Curve):
             for start in range(0, lower.size, BLOCK):
                 block = slice(start, start + BLOCK)
                 low, high = lows[block], highs[block]
-                places = np.array([low, np.minimum(np.maximum(0.5 * low + 0.5 * high, low), high), high])
+                middle = 0.5 * low + 0.5 * high
+                middle = np.maximum(middle, low)
+                middle = np.minimum(middle, high)
+                places = np.array([low, middle, high])
                 values, tangent = self.forward(places), self.slope(places[1])
                 lines[:2, block] = self._ceiling(-1, places, -values, -tangent)
                 lines[2:, block] = self._ceiling(1, places, values, tangent)

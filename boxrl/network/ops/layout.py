@@ -76,7 +76,7 @@ class Take(Layout):
         self._blanks = np.flatnonzero(self._flat < 0)
 
     def shape(self, *shapes: Shape) -> Shape:
-        return self.indices.shape
+        return tuple(self.indices.shape)
 
     def linear(self, *arrays: Array) -> Array:
         if len(self._blanks) == len(self._flat):

@@ -61,7 +61,8 @@ class Allowance(Curve):
             return math.inf
         size = np.maximum(-lower, upper)
         error = (unit * self.relative * size + unit * self.absolute) / compounding
-        return np.where(size < float(kind.max) / 4, error + 4 * float(kind.smallest_normal), np.inf)
+        guarded: Array = np.where(size < float(kind.max) / 4, error + 4 * float(kind.smallest_normal), np.inf)
+        return guarded
 
 
 class AlongAxis(Composite):

@@ -63,7 +63,8 @@ class Hinge(Curve):
         underflow = float(kind.smallest_normal) * (
             1 - lower * (abs(self.alpha) < float(kind.smallest_normal))
         )
-        return np.where(leak < float(kind.max), relative * leak + (lower < 0) * underflow, np.inf)
+        error: Array = np.where(leak < float(kind.max), relative * leak + (lower < 0) * underflow, np.inf)
+        return error
 
 
 class Relu(Hinge):

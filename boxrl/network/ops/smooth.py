@@ -157,7 +157,8 @@ class Elu(Smooth):
         return np.where(z < 0, self.alpha * np.expm1(np.minimum(z, 0)), z)
 
     def slope(self, z: Array) -> Array:
-        return np.where(z < 0, self.alpha * np.exp(np.minimum(z, 0)), 1.0)
+        slopes: Array = np.where(z < 0, self.alpha * np.exp(np.minimum(z, 0)), 1.0)
+        return slopes
 
     def derivative(self, x: Node, y: Node) -> Node:
         linear = Positive()(x)

@@ -211,12 +211,14 @@ class Tree:
         for unit in np.flatnonzero(bent & ~self._is_rectifier).tolist():
             is_known = np.isfinite(self._bounder.noise[self._lp.results[unit]])
             is_wide[unit] &= is_known and steps(self._blocks[unit].curve, lower[unit], upper[unit]) is None
-        return np.where(bent & self._is_rectifier, 0.0, np.where(bent & is_wide, middle, np.nan))
+        cuts: Array = np.where(bent & self._is_rectifier, 0.0, np.where(bent & is_wide, middle, np.nan))
+        return cuts
 
     def _split(self, subproblem: _Subproblem, cuts: Array, solution: Solution) -> None:
         lp, ranges = self._lp, subproblem.ranges
         lower, upper = (ends[lp.arguments] for ends in ranges)
-        scores = np.minimum(np.minimum(cuts - lower, upper - cuts), 1e6) * TOLERANCE**2
+        room = np.minimum(cuts - lower, upper - cuts)
+        scores = np.minimum(room, 1e6) * TOLERANCE**2
         leans_above = np.ones(len(cuts), bool)
         if (values := solution.values) is not None:
             true = np.concatenate([block.curve.forward(values[block.sources]) for block in lp.units])

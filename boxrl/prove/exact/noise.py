@@ -44,7 +44,8 @@ class ChainNoise:
         noise = error * SLACK + arithmetic.dust(peak)
         if not peak[0] < min(arithmetic.ceiling(node.dtype) for node in self._chain.nodes):
             return np.inf
-        return np.where(copies[self._chain.outputs[0]], 0.0, noise).ravel()
+        flat: Array = np.where(copies[self._chain.outputs[0]], 0.0, noise).ravel()
+        return flat
 
     def _copies(self, magnitudes: list[Array]) -> dict[Node, Array]:
         """Which elements are zero or a source up to its sign."""

@@ -174,8 +174,12 @@ class Relaxation:
 
     def line_costs(self, multipliers: Array) -> Array:
         """How much of the bound each unit's lines give away."""
-        offsets = np.abs([self._low[self.results], self._high[self._line_rows[1]]])
-        return np.asarray(np.nan_to_num(np.abs(multipliers[self._line_rows]) * offsets).sum(axis=0))
+        low, high = self._low[self.results], self._high[self._line_rows[1]]
+        offsets = np.abs([low, high])
+        on_lines = multipliers[self._line_rows]
+        losses = np.abs(on_lines) * offsets
+        totals: Array = np.nan_to_num(losses).sum(axis=0)
+        return totals
 
 
 def _row(condition: Condition, width: int) -> Array | None:

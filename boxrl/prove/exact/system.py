@@ -88,11 +88,13 @@ class System(NamedTuple):
 
 def least(weights: Array, lower: Array, upper: Array) -> Array:
     """A rigorous lower bound on `values @ weights`, where each weight may have been rounded once."""
-    ends = np.where(weights > 0, lower[:, None], np.where(weights < 0, upper[:, None], 0.0))
+    ends = np.where(weights < 0, upper[:, None], 0.0)
+    ends = np.where(weights > 0, lower[:, None], ends)
     terms = weights * ends
     error = 2 * (len(weights) + 4) * unit(DOUBLE) * np.abs(terms).sum(axis=0)
     total = terms.sum(axis=0) - error - underflow(DOUBLE) * ends.any(axis=0)
-    return np.where(np.isfinite(total), total, -np.inf)
+    safe: Array = np.where(np.isfinite(total), total, -np.inf)
+    return safe
 
 
 def _moved(values: Array, amounts: Array | float) -> Array:

@@ -116,10 +116,12 @@ class CellProof:
         cases, front, one = self._cases, self._front(box, cell), slice(box, box + 1)
         ends = np.stack([cases.lower[box], cases.upper[box], cases.inner_lower[box], cases.inner_upper[box]])
         whole, positions = np.array(cell), self._cut.positions
-        ends[:, positions] = np.clip(ends[:, positions], whole - (whole <= 0), whole + (whole >= 0))
+        before, after = whole - (whole <= 0), whole + (whole >= 0)
+        ends[:, positions] = np.clip(ends[:, positions], before, after)
         # A candidate on the far edge would lie in the next cell.
         inside = np.clip(ends[2:, positions], whole - INSIDE * (whole <= 0), whole + INSIDE * (whole >= 0))
-        ends[2:, positions] = np.clip(inside, *ends[:2, positions])
+        low, high = ends[:2, positions]
+        ends[2:, positions] = np.clip(inside, low, high)
         lower, upper, inner_lower, inner_upper = np.hstack([ends, np.tile(front, (4, 1))])[:, None]
         return cases._replace(
             lower=lower,

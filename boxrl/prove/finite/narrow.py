@@ -175,7 +175,8 @@ class NarrowPass:
         self, node: Node, part: Part, operands: Sequence[Sums], lower: Array, upper: Array
     ) -> None:
         """Follow the upper lines, with a fresh part that spans the way down to the lower ones."""
-        at, reach, noise = (np.concatenate([sums[field] for sums in operands])[None] for field in range(3))
+        fields = zip(*((sums[0], sums[1], sums[2]) for sums in operands), strict=True)
+        at, reach, noise = (np.concatenate(field)[None] for field in fields)
         table = np.empty((4, *lower.shape))
         part.relax(lower, upper, noise, table)
         slopes, tilts, offsets, changes = table[[SLOPE, SLOPE_CHANGE, OFFSET, OFFSET_CHANGE]]
