@@ -22,6 +22,8 @@ SPARSE_ROW_COST = 1.0
 CHUNK_ELEMENTS = 1 << 16
 FEWEST_CHUNK_ROWS = 16
 SPARSE_CHUNK_ROWS = 2048
+# The deadline is checked between chunks, and their memory grows with their work.
+MOST_CHUNK_WORK = 300_000
 # Windows take more calls, and only the widest of them is this large.
 LOCAL_CHUNK_ELEMENTS = 1 << 18
 # Dense rows that cost fewer microseconds than this do not repay the search for windows.
@@ -127,7 +129,8 @@ class Enclosure:
         if self.circuit.has_sparse_rows(k):
             return SPARSE_CHUNK_ROWS
         widest: int = max(self.centre.shape[1], *(self.circuit.layers[j].size for j in range(1, k + 1)))
-        return max(CHUNK_ELEMENTS // widest, FEWEST_CHUNK_ROWS, min(widest // 8, (1 << 19) // widest))
+        rows = max(CHUNK_ELEMENTS // widest, FEWEST_CHUNK_ROWS, min(widest // 8, (1 << 19) // widest))
+        return min(rows, max(int(MOST_CHUNK_WORK / self.circuit.cost[k]), 1))
 
     def neuron_planes(
         self, k: int, owners: Array, neurons: Array, signs: Array, choose: Chooser | None = None

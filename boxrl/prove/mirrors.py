@@ -12,6 +12,7 @@ from boxrl.prove.rounding import DOUBLE, SINGLE, down
 
 # Coefficients in the rows that are compared at one time.
 COMPARED_ELEMENTS = 1 << 20
+MOST_WORK = 2e6  # microseconds to confirm one layer's pairs
 
 
 class Mirrors(NamedTuple):
@@ -59,16 +60,27 @@ def irregular(size: int) -> Array:
 
 
 def find_mirrors(link: Link, source_widths: Sequence[int], spans: Sequence[slice]) -> Mirrors | None:
-    """Opposite pairs of neurons in `spans`. One point suggests them, and their rows confirm them."""
-    point = np.split(irregular(sum(source_widths))[None], np.cumsum(source_widths)[:-1], axis=1)
-    values = (link.push(point)[0].astype(DOUBLE) + link.bias).astype(SINGLE)
+    """Opposite pairs of neurons in `spans`. Two points suggest them, and their rows confirm them."""
+
+    def values_at(point: Array) -> Array:
+        parts = np.split(point[None], np.cumsum(source_widths)[:-1], axis=1)
+        return np.asarray((link.push(parts)[0].astype(DOUBLE) + link.bias).astype(SINGLE))
+
+    point = irregular(sum(source_widths))
+    values = values_at(point)
     neurons = np.concatenate([np.arange(span.start, span.stop) for span in spans])
     sizes = np.sort(np.abs(values[neurons]))
     if not (sizes[1:] == sizes[:-1]).any():
         return None
     firsts, seconds = _opposites(neurons, values)
     is_pair = link.bias[firsts] == -link.bias[seconds]
+    if is_pair.any():
+        # Among a million neurons, thousands of values are opposite by chance.
+        others = values_at(point * point)
+        is_pair &= others[firsts] == -others[seconds]
     firsts, seconds = firsts[is_pair], seconds[is_pair]
+    if not link.is_sparse and 2 * len(firsts) * link.cost > MOST_WORK:
+        return None
     is_pair = np.ones(len(firsts), bool)
     count = len(firsts) + 1 if link.is_sparse else 1 + COMPARED_ELEMENTS // max(len(values), *source_widths)
     for start in range(0, len(firsts), count):

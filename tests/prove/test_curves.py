@@ -138,6 +138,14 @@ def test_neurons_that_are_only_nearly_opposite_are_no_mirrors():
         assert root_of(load_model(model), -np.ones(30), np.ones(30))[1].circuit.layers[1].mirrors is None
 
 
+def test_values_that_are_opposite_by_chance_cost_no_rows(monkeypatch):
+    monkeypatch.setattr("boxrl.prove.links.Link.pull_neurons", None)
+    weights = {"w": np.random.default_rng(0).standard_normal((8, 1, 3, 3), np.float32)}
+    nodes = [node("Conv", ["x", "w"], ["z"]), node("Relu", ["z"], ["h"]), node("ReduceSum", ["h"], ["y"])]
+    model = load_model(build(nodes, {"x": (1, 1, 70, 70)}, weights=weights))
+    assert root_of(model, -np.ones(4900), np.ones(4900))[1].circuit.layers[1].mirrors is None
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_planted_point_survives_attention(seed):
     rng = np.random.default_rng(seed)
