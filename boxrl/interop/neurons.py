@@ -10,7 +10,7 @@ from boxrl.errors import Unsupported
 from boxrl.network.graph import Graph, Node
 from boxrl.network.ops.affine import Dense
 from boxrl.network.ops.convolution import Conv, ConvTranspose
-from boxrl.network.ops.kinds import Affine, Curve
+from boxrl.network.ops.kinds import Affine, Curve, expanded
 from boxrl.network.ops.layout import Scatter, Sum
 from boxrl.network.ops.pooling import MaxPool, ReduceMax
 from boxrl.network.ops.products import Maximum
@@ -39,7 +39,7 @@ class Neurons(NamedTuple):
 
 def as_neurons(graph: Graph) -> Neurons:
     """For a graph with one input and one output. Raises Unsupported, naming the node."""
-    graph = Graph(graph.inputs, [_expanded(graph)])
+    graph = Graph(graph.inputs, [expanded(graph, _writable)])
     (source,) = graph.inputs
     width = source.size + sum(
         node.size * len(_hinges(node)[0]) for node in graph.nodes if isinstance(node.op, Curve)
@@ -76,15 +76,12 @@ def as_neurons(graph: Graph) -> Neurons:
     )
 
 
-def _expanded(graph: Graph) -> Node:
-    def expand(node: Node) -> Node:
-        if isinstance(node.op, MaxPool | ReduceMax | Maximum):
-            return _expanded(Graph(list(dict.fromkeys(node.inputs)), [node.op.expand(node)]))
-        if isinstance(node.op, Affine) or (isinstance(node.op, Curve) and node.op.pieces):
-            return node
-        raise Unsupported(f"{node.origin} is not made of linear maps and ReLUs")
-
-    return graph.rewritten(expand)[graph.outputs[0]]
+def _writable(node: Node) -> Node | None:
+    if isinstance(node.op, MaxPool | ReduceMax | Maximum):
+        return None
+    if isinstance(node.op, Affine) or (isinstance(node.op, Curve) and node.op.pieces):
+        return node
+    raise Unsupported(f"{node.origin} is not made of linear maps and ReLUs")
 
 
 def _hinges(node: Node) -> tuple[tuple[float, ...], tuple[float, ...], float]:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from boxrl.arrays import Array, DType
 from boxrl.errors import Unsupported
 from boxrl.network.graph import Graph, Node, ancestors, placeholder
 from boxrl.network.ops.affine import Add, Dense, Fill
-from boxrl.network.ops.kinds import Affine, Composite, Curve
+from boxrl.network.ops.kinds import Affine, Curve, expanded
 from boxrl.network.ops.layout import Broadcast, Concat, Reshape, Sum, Take
 from boxrl.network.ops.products import Mul
 from boxrl.prove.circuit import Circuit, Layer
@@ -30,15 +31,20 @@ MERGE_BUDGET = 3000
 # With one sparse matrix this large, importing SciPy pays.
 SPARSE_WEIGHTS = 300_000
 SPARSE_DENSITY = 0.03
-MOST_NEURONS = 30_000_000
+MOST_ELEMENTS = 30_000_000  # of one tensor
+MOST_NEURONS = 8_000_000  # each takes about 300 bytes
 
 
 def build_circuit(graph: Graph, cases: Cases, work: DType, *, covers_model: bool) -> Circuit:
+    if (neurons := sum(n.size for n in graph.nodes[1:] if not isinstance(n.op, Affine))) > MOST_NEURONS:
+        raise Unsupported(f"the network has {neurons:,} neurons, more than the limit of {MOST_NEURONS:,}")
     graph = with_separate_readings(graph) if covers_model else graph
     free, free_node, whole = _free_inputs(cases, graph.inputs[0])
     output = graph.rewritten(inputs={graph.inputs[0]: whole})[graph.outputs[0]]
     has_sparse = any(_is_sparse(node, SPARSE_WEIGHTS) for node in graph.nodes)
-    terms = _expanded(Graph([free_node], [_terms(cases, whole, output)]), has_sparse)
+    terms = expanded(
+        Graph([free_node], [_terms(cases, whole, output)]), partial(_boundable, has_sparse=has_sparse)
+    )
     levels = _levels(Graph([free_node], [terms]))
     arithmetic = Arithmetic.of(work, covers_model, len(levels) + 1, sum(n.size for n in ancestors([terms])))
     return Circuit(free, _layers(free_node, terms, levels, arithmetic, has_sparse), arithmetic)
@@ -95,25 +101,18 @@ def _is_sparse(node: Node, weights: int = 0) -> bool:
     return bool(np.count_nonzero(sample) < SPARSE_DENSITY * sample.size)
 
 
-def _expanded(graph: Graph, has_sparse: bool) -> Node:
-    def expand(node: Node) -> Node:
-        if node.size > MOST_NEURONS:
-            raise Unsupported(f"{node.origin} is too large to bound")
-        if isinstance(node.op, Affine) and not np.isfinite(node.op.uncertainty):
-            raise Unsupported(f"{node.origin} has constants whose rounding cannot be bounded")
-        if has_sparse and _is_sparse(node):
-            from boxrl.prove.sparse import SparseDense
+def _boundable(node: Node, has_sparse: bool) -> Node | None:
+    if node.size > MOST_ELEMENTS:
+        raise Unsupported(f"{node.origin} is too large to bound")
+    if isinstance(node.op, Affine) and not np.isfinite(node.op.uncertainty):
+        raise Unsupported(f"{node.origin} has constants whose rounding cannot be bounded")
+    if has_sparse and _is_sparse(node):
+        from boxrl.prove.sparse import SparseDense
 
-            assert isinstance(node.op, Dense)
-            op = SparseDense.of(node.op.weight, node.op.uncertainty)
-            return Node(op, node.inputs, node.shape, node.dtype, node.origin)
-        if isinstance(node.op, Affine | Curve) or _is_product(node):
-            return node
-        if not isinstance(node.op, Composite):
-            raise Unsupported(f"no prover handles {node.origin}")
-        return _expanded(Graph(list(dict.fromkeys(node.inputs)), [node.op.expand(node)]), has_sparse)
-
-    return graph.rewritten(expand)[graph.outputs[0]]
+        assert isinstance(node.op, Dense)
+        op = SparseDense.of(node.op.weight, node.op.uncertainty)
+        return Node(op, node.inputs, node.shape, node.dtype, node.origin)
+    return node if isinstance(node.op, Affine | Curve) or _is_product(node) else None
 
 
 def _repeats(node: Node) -> bool:

@@ -48,6 +48,13 @@ def computing(count):
     return made
 
 
+def rectifying(count):
+    made = computing(count)
+    made.graph.node[1].input[0] = "rectified"
+    made.graph.node.insert(1, onnx.helper.make_node("Relu", ["wide"], ["rectified"]))
+    return made
+
+
 def with_weights_outside():
     onnx.save(scaled(2), "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
     made = onnx.load("m.onnx", load_external_data=False)
@@ -90,6 +97,9 @@ TRIALS = {
     "External weights": lambda: boxrl.load(with_weights_outside()),
     "Inputs, or outputs": lambda: boxrl.load(identity(2**24 + 1)),
     "A tensor that it computes": lambda: boxrl.load(computing(2**27 + 1)),
+    "Neurons, for a proof": lambda: boxrl.check(
+        rectifying(8_000_001), vnnlib("(>= Y_0 0)", box=[(0, 1)], outputs=1), search=False
+    ),
     "Nesting": lambda: ask("(not " * 10_001 + "(>= Y_0 0)" + ")" * 10_001),
     "A number's length": lambda: ask(f"(>= Y_0 0.{'1' * 1201})"),
     "A number's exponent": lambda: ask("(>= Y_0 1e-999999999)"),

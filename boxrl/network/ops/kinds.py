@@ -1,10 +1,12 @@
 """The three kinds of operator. Provers know these kinds, and no particular operator."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 from boxrl.arrays import Array, DType, Shape
-from boxrl.network.graph import Node, Operator
+from boxrl.errors import Unsupported
+from boxrl.network.graph import Graph, Node, Operator
 
 
 class Affine(Operator):
@@ -87,3 +89,16 @@ class Composite(Operator):
     @abstractmethod
     def expand(self, node: Node) -> Node:
         """The same mathematical function from simpler operators, whose rounding allowances cover its own."""
+
+
+def expanded(graph: Graph, kept: Callable[[Node], Node | None]) -> Node:
+    """The graph's output, with each node replaced by `kept(node)`, or by its expansion where that is None."""
+
+    def expand(node: Node) -> Node:
+        if (same := kept(node)) is not None:
+            return same
+        if not isinstance(node.op, Composite):
+            raise Unsupported(f"no prover handles {node.origin}")
+        return expanded(Graph(list(dict.fromkeys(node.inputs)), [node.op.expand(node)]), kept)
+
+    return graph.rewritten(expand)[graph.outputs[0]]

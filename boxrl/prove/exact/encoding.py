@@ -10,7 +10,7 @@ from boxrl.arrays import Array
 from boxrl.deadline import Deadline
 from boxrl.errors import Unsupported
 from boxrl.network.graph import Graph, Node, ancestors
-from boxrl.network.ops.kinds import Affine, Composite, Curve
+from boxrl.network.ops.kinds import Affine, Curve, expanded
 from boxrl.network.ops.piecewise import Relu
 from boxrl.network.ops.products import Maximum
 from boxrl.network.rational import RationalNetwork, Scaled, multiplications, plus, scaled
@@ -34,21 +34,14 @@ def encode(graph: Graph, deadline: Deadline, *, covers_model: bool) -> System:
     graph = with_separate_readings(graph) if covers_model else graph
     encoder = _Encoder(graph, deadline, covers_model)
     inputs = encoder.columns[graph.inputs[0]] = encoder.new_columns(graph.inputs[0].size)
-    outputs = encoder.place(_expanded(graph), is_output=True)
+    outputs = encoder.place(expanded(graph, _encodable), is_output=True)
     return System(encoder.width, inputs, outputs, encoder.blocks, covers_model)
 
 
-def _expanded(graph: Graph) -> Node:
-    def expand(node: Node) -> Node:
-        if node.size > MAX_COLUMNS:
-            raise Unsupported(TOO_LARGE)
-        if isinstance(node.op, Affine | Curve | Maximum):
-            return node
-        if not isinstance(node.op, Composite):
-            raise Unsupported(f"no prover handles {node.origin}")
-        return _expanded(Graph(list(dict.fromkeys(node.inputs)), [node.op.expand(node)]))
-
-    return graph.rewritten(expand)[graph.outputs[0]]
+def _encodable(node: Node) -> Node | None:
+    if node.size > MAX_COLUMNS:
+        raise Unsupported(TOO_LARGE)
+    return node if isinstance(node.op, Affine | Curve | Maximum) else None
 
 
 def _no_noise(ranges: Ranges, is_tainted: bool) -> float:

@@ -12,9 +12,8 @@ import numpy as np
 
 from boxrl.arrays import Array
 from boxrl.deadline import Deadline
-from boxrl.errors import Unsupported
 from boxrl.network.graph import Graph, Node
-from boxrl.network.ops.kinds import Affine, Composite, Curve
+from boxrl.network.ops.kinds import Affine, Curve, expanded
 from boxrl.network.ops.pooling import MaxPool, ReduceMax
 from boxrl.network.ops.products import Mul
 from boxrl.prove.finite.chains import MOST_WEIGHTS, PAD, Ball, Chain, Sums
@@ -41,7 +40,8 @@ class Deviation(NamedTuple):
 
 class NarrowNetwork:
     def __init__(self, graph: Graph, *, covers_model: bool) -> None:
-        graph = Graph(graph.inputs, [_expanded(with_separate_readings(graph) if covers_model else graph)])
+        graph = with_separate_readings(graph) if covers_model else graph
+        graph = Graph(graph.inputs, [expanded(graph, _boundable)])
         self.input = graph.inputs[0]
         self.bends = [node for node in graph.nodes[1:] if not isinstance(node.op, Affine)]
         self.arithmetic = Arithmetic.of(DOUBLE, covers_model, len(self.bends) + 1, 1)
@@ -58,15 +58,8 @@ class NarrowNetwork:
                 room -= chain.weights
 
 
-def _expanded(graph: Graph) -> Node:
-    def expand(node: Node) -> Node:
-        if isinstance(node.op, Affine | Curve | Mul | MONOTONE):
-            return node
-        if not isinstance(node.op, Composite):
-            raise Unsupported(f"no prover handles {node.origin}")
-        return _expanded(Graph(list(dict.fromkeys(node.inputs)), [node.op.expand(node)]))
-
-    return graph.rewritten(expand)[graph.outputs[0]]
+def _boundable(node: Node) -> Node | None:
+    return node if isinstance(node.op, Affine | Curve | Mul | MONOTONE) else None
 
 
 class NarrowPass:
