@@ -16,7 +16,7 @@ from boxrl.spec.cases import Cases
 FIRST_PACE = Pace(40, 0.3, decay=0.95)
 PACE = Pace(10, 0.2, multiplier_rate=0.7, decay=0.95)
 # Bounding a subproblem's neurons again may cost this much, over the work of tuning it.
-CHEAP_REFRESH = 3
+CHEAP_REFRESH = 6
 REFRESH_SHARE = 0.3
 # Where all the slack is under this share of the shortfall, only a contradiction can close a subproblem.
 STALLED = 0.4
