@@ -28,7 +28,7 @@ STALLED_WORK = 60_000
 SHORTEST_STEP = 5_000
 # The exact engine pays for its turns at a rate that rises by 1 with each so much work, up to a limit.
 # In floats it seldom succeeds late, and must not slow a long proof.
-RATE_WORK = 50_000
+RATE_WORK = {"float": 5_000, "real": 50_000}
 HIGHEST_RATE = {"float": 40, "real": 4}
 
 
@@ -104,7 +104,8 @@ class Contest:
         if sequel := self._due_sequel(self.prover):
             step = sequel.step()
             self._sequel_work += step.work
-            rate = min(1 + self._sequel_work / RATE_WORK, HIGHEST_RATE[self._options.arithmetic])
+            arithmetic = self._options.arithmetic
+            rate = min(1 + self._sequel_work / RATE_WORK[arithmetic], HIGHEST_RATE[arithmetic])
             self._prover_lead -= rate * step.work
         else:
             step = self.prover.step()
@@ -124,7 +125,9 @@ class Contest:
         if cost > SMALL_MODEL_COST:
             # Enough for some gradient steps, and more while they are getting somewhere.
             opening = (5 * OPENING_WORK + 100 * cost) * (4 if search.promise >= 0.3 else 1)
-        return self._search_work < opening + (0.1 + 1.9 * search.promise**2) * self._proof_work
+        # A near miss says less once the proof is getting through: its leads find what is left to find.
+        unproved = 1 - self.prover.proved_share if self.prover else 1.0
+        return self._search_work < opening + (0.1 + 1.9 * search.promise**2 * unproved) * self._proof_work
 
     def _due_sequel(self, prover: Prover) -> Sequel | None:
         if not prover.finished and self._prover_lead < STALLED_WORK:

@@ -14,6 +14,8 @@ from boxrl.prove.rounding import Arithmetic
 
 # Passes over a row's coefficients to choose their lines.
 PASSES_PER_NEURON = 8
+# Starting on a row costs NumPy as much as this many neurons.
+ROW_OVERHEAD = 16
 
 
 class Layer:
@@ -99,7 +101,7 @@ class Circuit:
         self.neurons = sum(layer.size for layer in layers)
         self.widest = max(len(free), *(layer.size for layer in layers))
         passes = PASSES_PER_NEURON * ELEMENT_COST * arithmetic.work.itemsize / 4
-        costs = (layer.link.cost + passes * layer.size for layer in layers)
+        costs = (layer.link.cost + passes * (layer.size + ROW_OVERHEAD) for layer in layers)
         # Microseconds to take one row from each layer back to the inputs, and NumPy calls for a batch.
         self.cost = list(accumulate(costs, initial=passes * len(free) / 2))
         self.calls = list(accumulate((12 + layer.link.calls for layer in layers), initial=8))
