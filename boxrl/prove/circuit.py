@@ -61,8 +61,8 @@ class Layer:
             bent[:, self.mirrors.seconds] = False
         return bent
 
-    def cut(self, lower: Array, upper: Array) -> Array:
-        return self._joined(lambda part, span: part.cut(lower[:, span], upper[:, span]))
+    def halves(self, lower: Array, upper: Array) -> Array:
+        return self._joined(lambda part, span: part.halves(lower[:, span], upper[:, span]))
 
     def image(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         if len(self.parts) == 1:

@@ -155,8 +155,8 @@ def _scores(tuner: Tuner, root: Enclosure, rows: Array) -> tuple[Array, Array]:
         widths, first_widths = upper - lower, root.upper[k] - root.lower[k]
         shrinkage = widths[:, factors] / first_widths[:, factors]
         score[:, factors] *= shrinkage
-        cut = layer.cut(lower, upper)
-        can_split = layer.bent(lower, upper) & (lower < cut) & (cut < upper)
+        top, bottom = layer.halves(lower, upper)
+        can_split = layer.bent(lower, upper) & (lower < bottom) & (top < upper)
         scores.append(can_split * (np.nan_to_num(score, posinf=1e30) + 1e-30))
     return np.hstack(scores), noise
 
@@ -172,8 +172,8 @@ def _halves(root: Enclosure, parents: Batch, choices: Array) -> Batch:
         below, above, neurons = 2 * mine, 2 * mine + 1, choices[mine] - start
         start += layer.size
         lower, upper, sides, settings = (children[name, k] for name in ("lower", "upper", "side", "setting"))
-        cuts = layer.cut(lower[below], upper[below])[np.arange(len(mine)), neurons]
-        upper[below, neurons] = lower[above, neurons] = cuts
+        ends = layer.halves(lower[below], upper[below])
+        upper[below, neurons], lower[above, neurons] = ends[:, np.arange(len(mine)), neurons]
         sides[below, neurons], sides[above, neurons] = -1, 1
         settings[below, neurons] = settings[above, neurons] = 0
     return children

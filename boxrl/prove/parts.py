@@ -13,6 +13,8 @@ from boxrl.prove.rounding import DOUBLE, Arithmetic, unit
 
 # A table is (4, boxes, neurons): the upper line, and what turns it into the lower one.
 SLOPE, SLOPE_CHANGE, OFFSET, OFFSET_CHANGE = range(4)
+# Below this, many floats lie between any two steps of a staircase.
+LARGEST_STEP = 2.0**16
 
 
 class Part(ABC):
@@ -47,6 +49,10 @@ class Part(ABC):
         """Where to split a neuron's interval."""
         middle: Array = 0.5 * lower + 0.5 * upper
         return middle
+
+    def halves(self, lower: Array, upper: Array) -> Array:
+        """The lower half's upper end, and the upper half's lower end."""
+        return np.stack([self.cut(lower, upper)] * 2)
 
     def _is_wide(self, lower: Array, upper: Array) -> Array:
         """A smooth function leaves its tangent by the square of the width, which rounding may outweigh."""
@@ -122,11 +128,27 @@ class Curved(Part):
 
 
 class Stepped(Curved):
-    """A staircase, which is exact between its steps however wide the interval."""
+    """A staircase, which is exact between its steps and slack across one, whatever the width."""
 
     def bent(self, lower: Array, upper: Array) -> Array:
         low, high = self.curve.image(lower, upper)
-        return super().bent(lower, upper) & (low < high)
+        return np.asarray(low < high)
+
+    def halves(self, lower: Array, upper: Array) -> Array:
+        """Split at a step. The half that leaves it out ends one float short, where its value is the same.
+
+        The reals in between still belong to that half: whatever reads an end as a limit on the neuron
+        allows for more than a float's spacing.
+        """
+        assert isinstance(self.curve, Stair)
+        middle = self.cut(lower, upper)
+        step = self.curve.step_near(middle)
+        before, after = np.nextafter(step, -np.inf), np.nextafter(step, np.inf)
+        left, own, right = (self.curve.forward(z) for z in (before, step, after))
+        is_inside = (lower <= step) & (step <= upper) & (np.abs(step) < LARGEST_STEP)
+        ends = np.where(is_inside & (step < upper) & (own < right), [step, after], middle)
+        chosen: Array = np.where(is_inside & (lower < step) & (left < own), [before, step], ends)
+        return chosen
 
 
 class Rectified(Curved):

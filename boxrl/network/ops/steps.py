@@ -18,6 +18,10 @@ class Stair(Curve):
         low, high = self.image(lower, upper)
         return Lines(np.zeros_like(low), low, np.zeros_like(high), high)
 
+    def step_near(self, z: Array) -> Array:
+        """The nearest place where it may step."""
+        return np.asarray(np.rint(z))
+
     def error(self, lower: Array, upper: Array, dtype: DType) -> Array | float:
         return 0.0
 
@@ -30,6 +34,9 @@ class Stair(Curve):
 
 class Jump(Stair):
     """Steps only at zero."""
+
+    def step_near(self, z: Array) -> Array:
+        return np.zeros_like(z)
 
     def relax(self, lower: Array, upper: Array) -> Lines:
         """Each line is flat, or runs from the top or foot of the step to the far end if that saves area."""
@@ -104,6 +111,9 @@ class Ceil(Rounding):
 
 class Round(Rounding):
     """Halves go to the even neighbour."""
+
+    def step_near(self, z: Array) -> Array:
+        return np.asarray(np.floor(z) + 0.5)
 
     def forward(self, *arrays: Array) -> Array:
         z = arrays[0]
