@@ -12,6 +12,8 @@ from boxrl.prove.enclosure import Enclosure
 from boxrl.prove.goal import Goal
 from boxrl.prove.reduce import reduce, reduced_cost
 from boxrl.prove.root import by_intervals, tighten, tightening_work
+from boxrl.prove.rounding import SINGLE
+from boxrl.prove.slack import is_blocked_by_noise
 from boxrl.prove.tuning import Pace, Tuner
 from boxrl.prove.workers import Workers
 from boxrl.spec.cases import Cases
@@ -76,7 +78,10 @@ class Strategy:
         campaigns: list[Campaign] = []
         if self.varying >= FEWEST_INPUTS_FOR_NEURONS and (yield from self._settled(root, box, CASE_PACE)):
             return
-        root = yield from self._cheapest(root)
+        if not self._is_noisy(root, box):
+            root = yield from self._cheapest(root)
+        elif circuit.arithmetic.work == SINGLE:
+            return
         if self.varying <= MOST_SPLIT_INPUTS and len(self._open) == 1:
             campaigns.append(InputCampaign(root.circuit, cases, deadline, self._open, root))
         if self.varying >= FEWEST_INPUTS_FOR_NEURONS:
@@ -112,6 +117,11 @@ class Strategy:
             if (yield from self._settled(root, box, CASE_PACE)):
                 return True
             budget *= FOCUS_GROWTH
+
+    def _is_noisy(self, root: Enclosure, box: int) -> bool:
+        """Then double precision is needed, and merged neurons, whose noise cannot cancel, would be worse."""
+        goal = Goal(self._cases, np.array([box]), root)
+        return is_blocked_by_noise(goal, self._cases.members[self._open[box]])
 
     def _metered[Returned](
         self, enclosure: Enclosure, slices: Generator[None, None, Returned]

@@ -163,3 +163,15 @@ def test_a_prover_that_raises_gives_unknown(monkeypatch):
 def test_a_node_without_a_prover_is_named():
     model = load_model(build([node("Asin", ["x"], ["y"], name="odd")], {"x": (1, 1)}))
     assert "odd" in run_provers(pose(model, [0.0], [1.0], ["(>= Y_0 9)"]), 1e6)[0].reason
+
+
+def test_where_noise_alone_stops_single_precision_nothing_is_split(monkeypatch):
+    monkeypatch.setattr("boxrl.prove.strategy.NeuronCampaign", None)
+    nodes = [
+        node("MatMul", ["x", "w"], ["s"]),
+        node("Relu", ["s"], ["r"]),
+        node("MatMul", ["r", "v"], ["y"]),
+    ]
+    weights = {"w": np.ones((50, 2), np.float32), "v": np.float32([[1], [-1]])}
+    model = load_model(build(nodes, {"x": (1, 50)}, weights=weights))
+    assert is_proved(pose(model, np.ones(50), np.full(50, 2), ["(>= Y_0 0.0008)"]), 100_000)
