@@ -29,7 +29,7 @@ class Focus:
         owners = np.zeros_like(rows[:MOST_ROWS])
         before = self._shortfall
         self._shortfall = -goal.enclosure.minimum(goal.row_planes(owners, rows[:MOST_ROWS]), owners).min()
-        return bool(self._shortfall < PROGRESS * before)
+        return bool(0 < self._shortfall < PROGRESS * before)
 
     def choose(self, goal: Goal, rows: Array, budget: float) -> dict[int, Array]:
         """Neurons for `tighten`, by layer, that cost about `budget` microseconds."""

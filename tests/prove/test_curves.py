@@ -171,6 +171,11 @@ def test_focused_passes_keep_their_budget_and_approach_the_full_one():
     assert first < bounds[0] < bounds[1] == pytest.approx(full, rel=0.05)
 
 
+def test_focused_passes_end_once_nothing_falls_short():
+    cases, root = root_of(load_model(layered([(np.ones((1, 1)), [5])])), [0], [1])
+    assert not Focus().is_promising(Goal(cases, np.zeros(1, int), root), np.zeros(1, int))
+
+
 def test_tighter_bounds_undo_an_overflow_of_intervals():
     same = np.ones((1, 2))
     layers = [(same, [5, 5]), (np.array([[100.0], [-100.0]]), [0]), (np.ones((1, 1)), [0])]
