@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -108,17 +107,22 @@ def refine_extrema(model: Model, lower: Array, upper: Array, extrema: Extrema, d
         slopes = fine_slopes(Batched(model), region, deadline)
         with np.errstate(all="ignore"), suppress(OutOfTime):
             for aim in range(len(records.values)):
-                descend = partial(
-                    _value_and_gradient, records, region, slopes, records.seeds(np.array([aim]))
-                )
-                minimise(descend, region, 0, records.points[aim][region.free], EVALUATIONS, deadline)
+                _push(records, aim, region, slopes, deadline)
     return records.extrema
 
 
-def _value_and_gradient(
-    records: Records, region: Region, slopes: Slopes, seeds: Array, point: Array
-) -> tuple[float, Array]:
-    box = np.zeros(1, int)
-    y, pullback = slopes.run(box, point)
-    records.note(region.expand(box, point), y)
-    return float((y * seeds)[seeds != 0].sum()), pullback(seeds)
+def _push(records: Records, aim: int, region: Region, slopes: Slopes, deadline: Deadline) -> None:
+    box, seeds = np.zeros(1, int), records.seeds(np.array([aim]))
+    output, tried = aim % seeds.size, []
+
+    def value_and_gradient(point: Array) -> tuple[float, Array]:
+        y, pullback = slopes.run(box, point)
+        tried.append((point, y))
+        return float(y[0, output] * seeds[0, output]), pullback(seeds)
+
+    try:
+        minimise(value_and_gradient, region, 0, records.points[aim][region.free], EVALUATIONS, deadline)
+    finally:
+        if tried:
+            points, y = map(np.concatenate, zip(*tried, strict=True))
+            records.note(region.expand(np.zeros(len(points), int), points), y)
