@@ -14,6 +14,7 @@ from boxrl.prove.frontier import Batch, Round, flattened, layered, select
 from boxrl.prove.goal import Goal, mix_planes
 from boxrl.prove.parts import OFFSET_CHANGE
 from boxrl.prove.rounding import dot, unit
+from boxrl.prove.thinning import Thinned
 from boxrl.prove.tuning import Pace, Tuner
 from boxrl.spec.cases import Cases
 
@@ -40,13 +41,18 @@ def split_inputs(
     """
     enclosure = Enclosure(circuit, layered(batch, "lower"), layered(batch, "upper"))
     forms = Forms(enclosure, forward_swings) if forward_swings else None
-    swings = {}
+    thinned = Thinned(enclosure) if not forms and Thinned.fits(enclosure) else None
+    view, swings = thinned.view if thinned else enclosure, {}
     for k in circuit.layers:
         enclosure.bound_by_intervals(k)
-        swings[k] = _tighten_forwards(enclosure, k, forms) if forms else _tighten(enclosure, k, deadline)
+        if thinned:
+            thinned.begin(k)
+        swings[k] = (
+            _tighten_forwards(enclosure, k, forms) if forms else _tighten(enclosure, view, k, deadline)
+        )
         enclosure.settle(k)
-        if forms:
-            forms.settle(k)
+        if follower := forms or thinned:
+            follower.settle(k)
     goal = Goal(cases, batch["box"], enclosure)
     owners, open_cases, planes = _refute_rows(goal, cases.members, batch["open"])
     empty = select(batch, slice(0))
@@ -114,14 +120,14 @@ def _tighten_forwards(enclosure: Enclosure, k: int, forms: Forms) -> Swings:
     return Swings(owners, neurons, np.abs(forms.form[1:, owners, neurons].T), forms.axes[owners])
 
 
-def _tighten(enclosure: Enclosure, k: int, deadline: Deadline) -> Swings:
+def _tighten(enclosure: Enclosure, view: Enclosure, k: int, deadline: Deadline) -> Swings:
     owners, neurons = _bent(enclosure, k)
     rows = both_sides(owners, neurons, enclosure.centre)
     slopes = np.empty((2 * len(owners), enclosure.centre.shape[1]), enclosure.centre.dtype)
     bounds = np.empty(len(slopes))
     for chunk in enclosure.chunks(k, len(slopes)):
         deadline.check()
-        planes = enclosure.neuron_planes(k, rows[0][chunk], rows[1][chunk], rows[2][chunk])
+        planes = view.neuron_planes(k, rows[0][chunk], rows[1][chunk], rows[2][chunk])
         slopes[chunk], bounds[chunk] = planes.slopes, enclosure.minimum(planes, rows[0][chunk])
     enclosure.narrow(k, *rows, bounds)
     np.abs(slopes, out=slopes)

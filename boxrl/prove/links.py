@@ -1,5 +1,6 @@
 """The affine map from earlier layers' results to one layer's neurons, with its noise."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -211,6 +212,14 @@ class MatrixLink(Link):
 
     def pull_neurons(self, neurons: Array, signs: Array) -> list[Array]:
         return [matrix.take(neurons, axis=0) * signs[:, None] for matrix in self._transposed]
+
+    def backward_only(self, neurons: Array | slice, kept: Sequence[Array | slice]) -> MatrixLink:
+        """A copy that pulls from some neurons to some of each source's results."""
+        part = copy.copy(self)
+        pairs = zip(self._transposed, kept, strict=True)
+        part._transposed = [np.ascontiguousarray(matrix[neurons][:, columns]) for matrix, columns in pairs]
+        part.bias = self.bias[neurons]
+        return part
 
     def noise(self, magnitudes: Sequence[Array], sizes: Array) -> tuple[Array, Array]:
         if not self._gains:
