@@ -72,5 +72,5 @@ def _gains(goal: Goal, rows: Array) -> dict[int, Array]:
                     gains[j][: len(part)] += scale * part
         return choose_lines(coefficients, enclosure.tables[k], owners, layer.link.bias)
 
-    goal.mixture_planes(owners, rows[:, None], np.ones((len(rows), 1), goal.rows.dtype), record)
+    goal.row_planes(owners, rows, record)
     return gains

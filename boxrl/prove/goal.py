@@ -26,9 +26,9 @@ class Goal:
         # (boxes, rows). No counterexample passes these, whatever was rounded.
         self.limits = limits + (1.01 * margin + rounding * np.abs(limits))
 
-    def row_planes(self, owners: Array, rows: Array) -> Planes:
+    def row_planes(self, owners: Array, rows: Array, choose: Chooser | None = None) -> Planes:
         pending = {self.enclosure.circuit.last: self.rows[rows]}
-        return self.enclosure.substitute(pending, -self.limits[owners, rows], owners)
+        return self.enclosure.substitute(pending, -self.limits[owners, rows], owners, choose)
 
     def mixture_planes(
         self, owners: Array, rows: Array, weights: Array, choose: Chooser | None = None

@@ -26,6 +26,6 @@ def is_blocked_by_noise(goal: Goal, members: Array) -> bool:
         noise[:] += dot(sizes, fixed) / 2
         return choose_lines(coefficients, table, owners, layer.link.bias)
 
-    planes = goal.mixture_planes(owners, rows[:, None], np.ones((len(rows), 1), goal.rows.dtype), record)
+    planes = goal.row_planes(owners, rows, record)
     is_blocked = (noise > slack) & (2 * noise > -enclosure.minimum(planes, owners))
     return bool(is_blocked.any())
